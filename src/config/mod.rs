@@ -1,0 +1,64 @@
+//! `routerconfig.xml` to typed settings, with diagnostics.
+//!
+//! Whatever a file says is either read into [`Config`], reported as unused, or refused: the
+//! [`reader`] notes which names were asked for and accounts for all the others.
+
+mod diagnostic;
+mod document;
+mod listener;
+mod overlay;
+mod queues;
+mod reader;
+mod routing;
+mod settings;
+mod swiftmq;
+#[cfg(test)]
+mod tests;
+mod topics;
+
+use std::path::{Path, PathBuf};
+
+pub use diagnostic::{Diagnostic, Diagnostics, Location, Severity};
+pub use listener::{HostRule, Listener};
+pub use queues::{FlowStart, QueueController, QueueSettings};
+pub use routing::{Connector, RouteFilter, RoutingListener, RoutingSettings, Secret};
+pub use settings::{Config, StoreSettings};
+pub use topics::{
+    AnnounceFilter, DeclaredDurable, DeclaredTopic, PersistenceMode, RootFilter, SlowCondition,
+    StaticSubscription, SubscriptionType, TopicSettings,
+};
+
+use document::Element;
+
+/// Looks up an environment variable.
+pub type Environment<'a> = &'a dyn Fn(&str) -> Option<String>;
+
+/// Where a router's settings come from.
+#[derive(Clone, Debug, Default)]
+pub struct Source {
+    /// Without one, every setting has its default.
+    pub file: Option<PathBuf>,
+    pub overlays: Vec<PathBuf>,
+}
+
+impl Source {
+    /// The settings and any warnings, or all that is wrong.
+    pub fn load(&self) -> Result<(Config, Diagnostics), Diagnostics> {
+        let mut root = match &self.file {
+            Some(file) => Element::read(file)?,
+            None => Element::empty_router(Location::file("the defaults")),
+        };
+        for overlay in &self.overlays {
+            overlay::apply(&mut root, Element::read(overlay)?)?;
+        }
+        let folder = self.file.as_deref().and_then(Path::parent).unwrap_or(Path::new(""));
+        settings::read(&root, folder, &|name| std::env::var(name).ok())
+    }
+}
+
+impl Config {
+    /// Reads a configuration that is not in a file. Relative paths start at the working directory.
+    pub fn parse(xml: &[u8], environment: Environment<'_>) -> Result<(Self, Diagnostics), Diagnostics> {
+        settings::read(&Element::parse(xml, "routerconfig.xml")?, Path::new(""), environment)
+    }
+}

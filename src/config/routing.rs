@@ -1,0 +1,150 @@
+//! `sys$routing`: links to other routers, and how far routes spread.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+use std::time::Duration;
+
+use super::listener::{Listener, bare_host, refuse_tls};
+use super::reader::Reader;
+use crate::names::RouterName;
+
+const DEFAULT_HOP_LIMIT: i64 = 3;
+const DEFAULT_RETRY_MS: i64 = 60_000;
+
+/// A password. It has no `Display`, and `Debug` hides it.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Secret(String);
+
+impl Secret {
+    pub fn new(secret: &str) -> Self {
+        Self(secret.to_owned())
+    }
+
+    pub fn reveal(&self) -> &str {
+        &self.0
+    }
+
+    fn read(reader: &Reader<'_>) -> Option<Self> {
+        let password = reader.text("password")?;
+        if password.is_empty() {
+            reader.attribute_error("password", "the password is empty; leave the attribute out to have none");
+        }
+        Some(Self(password))
+    }
+}
+
+impl fmt::Debug for Secret {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Secret(..)")
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct RoutingListener {
+    pub listener: Listener,
+    pub password: Option<Secret>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Connector {
+    pub name: String,
+    pub host: String,
+    pub port: u16,
+    pub enabled: bool,
+    pub password: Option<Secret>,
+    /// The longest pause between two dials.
+    pub retry_time: Duration,
+}
+
+impl Connector {
+    fn read(reader: &Reader<'_>, name: String) -> Option<Self> {
+        refuse_tls(reader);
+        let host = reader.parsed(reader.required("hostname"), |text| {
+            let host = bare_host(text);
+            let is_name = !host.is_empty() && host.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c));
+            let is_valid = is_name || host.parse::<std::net::Ipv6Addr>().is_ok();
+            is_valid.then_some(host).ok_or("it must be a host name or an address, without a port")
+        });
+        let port = reader.number(reader.required("port"), 1..=65_535);
+        let retry_ms = reader.number("retry-time", 1000..=i32::MAX.into()).unwrap_or(DEFAULT_RETRY_MS);
+        let (enabled, password) = (reader.flag("enabled").unwrap_or(true), Secret::read(reader));
+        let retry_time = Duration::from_millis(retry_ms as u64);
+        Some(Self { name, host: host?, port: port? as u16, enabled, password, retry_time })
+    }
+
+    /// `host:port`.
+    pub fn address(&self) -> String {
+        match self.host.contains(':') {
+            true => format!("[{}]:{}", self.host, self.port),
+            false => format!("{}:{}", self.host, self.port),
+        }
+    }
+}
+
+/// Which routes are announced to one neighbour.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct RouteFilter {
+    pub include: bool,
+    /// Tests the neighbour that a route was learned from, not its destination.
+    pub by_hop: bool,
+    pub routers: BTreeSet<RouterName>,
+}
+
+impl RouteFilter {
+    /// Each `type`, with `include` and `by_hop`.
+    pub(super) const TYPES: [(&str, (bool, bool)); 4] = [
+        ("include_by_destination", (true, false)),
+        ("exclude_by_destination", (false, false)),
+        ("include_by_hop", (true, true)),
+        ("exclude_by_hop", (false, true)),
+    ];
+
+    fn read(reader: &Reader<'_>) -> Option<Self> {
+        let routers = reader.list("routers", "router", |router, _| router.parsed("name", RouterName::new));
+        let (include, by_hop) = reader.choice(reader.required("type"), &Self::TYPES)?;
+        Some(Self { include, by_hop, routers: routers.into_iter().collect() })
+    }
+
+    pub fn passes(&self, hop: &RouterName, destination: &RouterName) -> bool {
+        self.routers.contains(if self.by_hop { hop } else { destination }) == self.include
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct RoutingSettings {
+    /// How many links away a router may be and still be announced. `None` is unlimited.
+    pub hop_limit: Option<usize>,
+    pub listeners: Vec<RoutingListener>,
+    pub connectors: Vec<Connector>,
+    /// By the neighbour to which routes are announced.
+    pub filters: BTreeMap<RouterName, RouteFilter>,
+}
+
+impl RoutingSettings {
+    pub(super) fn read(swiftlet: &Reader<'_>) -> Self {
+        refuse_other_challenge(swiftlet);
+        let hop_limit = swiftlet.number("route-announce-hop-limit", i64::MIN..=i64::MAX).unwrap_or(DEFAULT_HOP_LIMIT);
+        let listeners = swiftlet.list("listeners", "listener", |reader, name| {
+            let password = Secret::read(reader);
+            let listener = Listener::read(reader, name, None)?;
+            if password.is_none() {
+                listener.warn_if_open(reader, "link a router to this one, with no password");
+            }
+            Some(RoutingListener { listener, password })
+        });
+        let filters = swiftlet.list("filters", "filter", |reader, _| {
+            reader.parsed("name", RouterName::new).zip(RouteFilter::read(reader))
+        });
+        Self {
+            hop_limit: (hop_limit > 0).then_some(hop_limit as usize),
+            listeners,
+            connectors: swiftlet.list("connectors", "connector", Connector::read),
+            filters: filters.into_iter().collect(),
+        }
+    }
+}
+
+pub(super) fn refuse_other_challenge(swiftlet: &Reader<'_>) {
+    let standard = "com.swiftmq.auth.ChallengeResponseFactoryImpl";
+    swiftlet.refuse_unless("crfactory-class", standard, "way to load a Java class");
+}

@@ -1,0 +1,145 @@
+//! The whole of a router's settings, and the swiftlet that each part comes from.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use super::diagnostic::{Diagnostics, Severity};
+use super::document::Element;
+use super::listener::{self, Listener};
+use super::queues::QueueSettings;
+use super::reader::{Findings, Reader, nearest};
+use super::routing::{self, RoutingSettings};
+use super::topics::TopicSettings;
+use super::{Environment, swiftmq};
+use crate::names::RouterName;
+
+const GRPC_PORT: u16 = 4300;
+const DEFAULT_MIN_FREE_MIB: i64 = 256;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Config {
+    pub name: RouterName,
+    pub store: StoreSettings,
+    pub topics: TopicSettings,
+    pub queues: QueueSettings,
+    pub routing: RoutingSettings,
+    pub grpc: Vec<Listener>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct StoreSettings {
+    pub path: PathBuf,
+    pub force_sync: bool,
+    pub min_free_bytes: u64,
+}
+
+impl StoreSettings {
+    fn read(swiftlet: &Reader<'_>, folder: &Path, router: &RouterName) -> Self {
+        let mut path = Path::new("data").join(router.as_str());
+        let (mut force_sync, mut min_free_mib) = (true, DEFAULT_MIN_FREE_MIB);
+        swiftlet.each("database", |database| {
+            let given = |text: &str| if text.trim().is_empty() { Err("it is empty") } else { Ok(text.into()) };
+            path = database.parsed("path", given).unwrap_or(path.clone());
+            min_free_mib = database.number("min-free-disk-mb", 0..=1 << 40).unwrap_or(min_free_mib);
+        });
+        swiftlet.each("transaction-log", |log| {
+            force_sync = log.flag("force-sync").unwrap_or(true);
+            if !force_sync {
+                log.warn(
+                    "force-sync is false, so messages are acknowledged before they are on disk \
+                     and a power cut can lose them",
+                );
+            }
+        });
+        Self { path: folder.join(path), force_sync, min_free_bytes: (min_free_mib as u64) << 20 }
+    }
+}
+
+/// The swiftlets of a file, handed out by name. One that is absent reads as an empty one.
+struct Swiftlets<'a> {
+    unread: BTreeMap<&'a str, &'a Element>,
+    read: Vec<&'static str>,
+    absent: &'a Element,
+    findings: &'a Findings<'a>,
+}
+
+impl<'a> Swiftlets<'a> {
+    fn add(&mut self, element: &'a Element) {
+        let error = |text| self.findings.report(Severity::Error, &element.location, text);
+        let Some(name) = element.name() else { return error("<swiftlet> has no name".into()) };
+        if let Some(first) = self.unread.insert(name, element) {
+            error(format!("the swiftlet {name:?} is already configured at {}", first.location));
+        }
+    }
+
+    fn read<T>(&mut self, name: &'static str, read: impl FnOnce(&Reader<'a>) -> T) -> T {
+        self.read.push(name);
+        Reader::visit(self.unread.remove(name).unwrap_or(self.absent), name.into(), self.findings, |swiftlet| {
+            swiftlet.text("name");
+            read(swiftlet)
+        })
+    }
+
+    fn account_for_the_rest(self) {
+        for (name, element) in self.unread {
+            let error = |text| self.findings.report(Severity::Error, &element.location, text);
+            if name == "sys$hacontroller" {
+                error("sys$hacontroller: Martlet cannot replicate a router".into());
+            } else if swiftmq::UNUSED_SWIFTLETS.contains(&name) || name.starts_with("xt$") {
+                self.findings.unused.borrow_mut().insert(name.escape_debug().to_string());
+            } else {
+                let known = self.read.iter().chain(swiftmq::UNUSED_SWIFTLETS).copied();
+                error(format!("unknown swiftlet {name:?}; {}", nearest(name, known)));
+            }
+        }
+    }
+}
+
+pub fn read(root: &Element, folder: &Path, environment: Environment<'_>) -> Result<(Config, Diagnostics), Diagnostics> {
+    let findings = Findings { environment, diagnostics: Default::default(), unused: Default::default() };
+    let absent = Element::empty_router(root.location.clone());
+    let mut swiftlets = Swiftlets { unread: BTreeMap::new(), read: Vec::new(), absent: &absent, findings: &findings };
+    let name = Reader::visit(root, String::new(), &findings, |router| {
+        router.elements("swiftlet").for_each(|element| swiftlets.add(element));
+        router.parsed("name", RouterName::new).unwrap_or_default()
+    });
+    let config = read_swiftlets(&mut swiftlets, name, folder);
+    swiftlets.account_for_the_rest();
+    let routing = config.routing.listeners.iter().map(|routing| &routing.listener);
+    listener::report_clashes(config.grpc.iter().chain(routing), &findings);
+
+    let unused = Vec::from_iter(findings.unused.take());
+    if !unused.is_empty() {
+        let text = format!("Martlet does not use these SwiftMQ settings: {}", unused.join(", "));
+        findings.report(Severity::Warning, &super::Location::file(&root.location.file), text);
+    }
+    let mut diagnostics = findings.diagnostics.take();
+    diagnostics.sort_by_key(|diagnostic| (diagnostic.severity, diagnostic.location.line));
+    match diagnostics.first() {
+        Some(first) if first.severity == Severity::Error => Err(Diagnostics(diagnostics)),
+        _ => Ok((config, Diagnostics(diagnostics))),
+    }
+}
+
+fn read_swiftlets(swiftlets: &mut Swiftlets<'_>, name: RouterName, folder: &Path) -> Config {
+    swiftlets.read("sys$authentication", |swiftlet| {
+        swiftlet.refuse_unless("authentication-enabled", "false", "users");
+    });
+    swiftlets.read("sys$mgmt", |swiftlet| {
+        swiftlet.refuse_unless("authentication-enabled", "false", "administrators' login");
+        swiftlet.refuse_unless("admin-roles-enabled", "false", "administrators' roles");
+        routing::refuse_other_challenge(swiftlet);
+    });
+    Config {
+        store: swiftlets.read("sys$store", |swiftlet| StoreSettings::read(swiftlet, folder, &name)),
+        topics: swiftlets.read("sys$topicmanager", |swiftlet| TopicSettings::read(swiftlet, &name)),
+        queues: swiftlets.read("sys$queuemanager", QueueSettings::read),
+        routing: swiftlets.read("sys$routing", RoutingSettings::read),
+        grpc: swiftlets.read("sys$grpc", |swiftlet| {
+            Listener::read_all_or_loopback(swiftlet, "clients", GRPC_PORT, |listener, reader| {
+                listener.warn_if_open(reader, "publish and subscribe");
+            })
+        }),
+        name,
+    }
+}

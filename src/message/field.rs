@@ -1,0 +1,123 @@
+//! The optional parts of a message. Each is a tag, a length and its bytes, so one that is absent
+//! costs nothing.
+
+use bytes::BufMut;
+
+/// The value of a property.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Value<'a> {
+    Null,
+    Bool(bool),
+    Int(i64),
+    Float(f64),
+    Text(&'a str),
+    Bytes(&'a [u8]),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Field<'a> {
+    Id(&'a str),
+    CorrelationId(&'a [u8]),
+    ReplyTo(&'a str),
+    ContentType(&'a str),
+    /// `JMSType`, which AMQP calls the subject.
+    Type(&'a str),
+    /// Properties keep their order, and a name may repeat.
+    Property(&'a str, Value<'a>),
+    /// The topic as the publisher wrote it, when that is to be read as a predicate too.
+    Predicate(&'a str),
+    /// Bytes that only the protocol named by the number understands.
+    Native(u8, &'a [u8]),
+}
+
+const ID: u8 = 1;
+const CORRELATION_ID: u8 = 2;
+const REPLY_TO: u8 = 3;
+const CONTENT_TYPE: u8 = 4;
+const TYPE: u8 = 5;
+const PREDICATE: u8 = 6;
+const NATIVE: u8 = 7;
+const NULL: u8 = 16;
+const BOOL: u8 = 17;
+const INT: u8 = 18;
+const FLOAT: u8 = 19;
+const TEXT: u8 = 20;
+const BYTES: u8 = 21;
+
+impl<'a> Field<'a> {
+    /// Gives `use_parts` the tag and the parts of the content.
+    fn with_parts<T>(self, use_parts: impl FnOnce(u8, &[&[u8]]) -> T) -> T {
+        match self {
+            Self::Id(text) => use_parts(ID, &[text.as_bytes()]),
+            Self::CorrelationId(bytes) => use_parts(CORRELATION_ID, &[bytes]),
+            Self::ReplyTo(text) => use_parts(REPLY_TO, &[text.as_bytes()]),
+            Self::ContentType(text) => use_parts(CONTENT_TYPE, &[text.as_bytes()]),
+            Self::Type(text) => use_parts(TYPE, &[text.as_bytes()]),
+            Self::Predicate(text) => use_parts(PREDICATE, &[text.as_bytes()]),
+            Self::Native(protocol, bytes) => use_parts(NATIVE, &[&[protocol], bytes]),
+            Self::Property(name, value) => {
+                let (tag, value): (u8, &[u8]) = match value {
+                    Value::Null => (NULL, &[]),
+                    Value::Bool(flag) => (BOOL, &[u8::from(flag)]),
+                    Value::Int(number) => (INT, &number.to_le_bytes()),
+                    Value::Float(number) => (FLOAT, &number.to_le_bytes()),
+                    Value::Text(text) => (TEXT, text.as_bytes()),
+                    Value::Bytes(bytes) => (BYTES, bytes),
+                };
+                use_parts(tag, &[&(name.len() as u32).to_le_bytes(), name.as_bytes(), value])
+            }
+        }
+    }
+
+    pub(super) fn encoded_len(self) -> usize {
+        self.with_parts(|_, parts| 5 + parts.iter().map(|part| part.len()).sum::<usize>())
+    }
+
+    pub(super) fn encode(self, out: &mut Vec<u8>) {
+        self.with_parts(|tag, parts| {
+            out.put_u8(tag);
+            out.put_u32_le(parts.iter().map(|part| part.len() as u32).sum());
+            parts.iter().for_each(|part| out.put_slice(part));
+        });
+    }
+
+    /// Takes one field off the front. `None` if there is none or it is malformed.
+    pub(super) fn decode(bytes: &mut &'a [u8]) -> Option<Self> {
+        let (&tag, rest) = bytes.split_first()?;
+        let (content, rest) = split_counted(rest)?;
+        let text = || str::from_utf8(content).ok();
+        let field = match tag {
+            ID => Self::Id(text()?),
+            CORRELATION_ID => Self::CorrelationId(content),
+            REPLY_TO => Self::ReplyTo(text()?),
+            CONTENT_TYPE => Self::ContentType(text()?),
+            TYPE => Self::Type(text()?),
+            PREDICATE => Self::Predicate(text()?),
+            NATIVE => Self::Native(*content.first()?, &content[1..]),
+            _ => {
+                let (name, value) = split_counted(content)?;
+                Self::Property(str::from_utf8(name).ok()?, decode_value(tag, value)?)
+            }
+        };
+        *bytes = rest;
+        Some(field)
+    }
+}
+
+fn decode_value(tag: u8, bytes: &[u8]) -> Option<Value<'_>> {
+    Some(match tag {
+        NULL => Value::Null,
+        BOOL => Value::Bool(*bytes.first()? != 0),
+        INT => Value::Int(i64::from_le_bytes(bytes.try_into().ok()?)),
+        FLOAT => Value::Float(f64::from_le_bytes(bytes.try_into().ok()?)),
+        TEXT => Value::Text(str::from_utf8(bytes).ok()?),
+        BYTES => Value::Bytes(bytes),
+        _ => return None,
+    })
+}
+
+/// Splits off a 32-bit length and that many bytes.
+pub(super) fn split_counted(bytes: &[u8]) -> Option<(&[u8], &[u8])> {
+    let (length, rest) = bytes.split_first_chunk()?;
+    rest.split_at_checked(u32::from_le_bytes(*length) as usize)
+}

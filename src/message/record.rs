@@ -1,0 +1,173 @@
+//! One message, as it is written and read.
+//!
+//! ```text
+//! length u32 | flags u8 | time u64 | topic length u16 | topic | [expiry u64] | [length u32, fields] | body
+//! ```
+//!
+//! Numbers are little-endian. The low five bits of the flags are the [`Class`].
+
+use bytes::BufMut;
+
+use super::field::{Field, Value, split_counted};
+use super::time::Millis;
+use crate::topic::Topic;
+
+const CLASS_BITS: u8 = 0x1f;
+const HAS_EXPIRY: u8 = 0x20;
+const HAS_FIELDS: u8 = 0x40;
+const FIXED_BYTES: usize = 4 + 1 + 8 + 2;
+
+/// 0 to 9; higher is delivered first.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Priority(u8);
+
+impl Priority {
+    pub fn new(value: u32) -> Option<Self> {
+        (value <= 9).then_some(Self(value as u8))
+    }
+
+    pub fn get(self) -> u8 {
+        self.0
+    }
+}
+
+/// Priority and persistence: order holds among the messages that agree in both.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Class {
+    pub priority: Priority,
+    pub persistent: bool,
+}
+
+impl Class {
+    pub fn code(self) -> u8 {
+        self.priority.0 << 1 | u8::from(self.persistent)
+    }
+
+    pub fn from_code(code: u32) -> Option<Self> {
+        Some(Self { priority: Priority::new(code >> 1)?, persistent: code & 1 == 1 })
+    }
+}
+
+/// A message on its way in, borrowed from whatever the protocol decoded.
+#[derive(Clone, Copy, Debug)]
+pub struct Draft<'a> {
+    pub topic: Topic<'a>,
+    pub class: Class,
+    pub time: Millis,
+    pub expiry: Millis,
+    pub fields: &'a [Field<'a>],
+    pub body: &'a [u8],
+}
+
+impl<'a> Draft<'a> {
+    /// A message with no expiry and no fields.
+    pub fn new(topic: Topic<'a>, class: Class, body: &'a [u8]) -> Self {
+        Self { topic, class, time: Millis(0), expiry: Millis::NEVER, fields: &[], body }
+    }
+
+    /// What the message size limit applies to: the body and the fields.
+    pub fn size(&self) -> usize {
+        self.body.len() + self.fields_len()
+    }
+
+    fn fields_len(&self) -> usize {
+        self.fields.iter().map(|field| field.encoded_len()).sum()
+    }
+
+    pub(super) fn encode(&self, out: &mut Vec<u8>) {
+        let topic = self.topic.internal().as_bytes();
+        let mut flags = self.class.code();
+        let mut length = FIXED_BYTES + topic.len() + self.size();
+        if self.expiry != Millis::NEVER {
+            flags |= HAS_EXPIRY;
+            length += 8;
+        }
+        if !self.fields.is_empty() {
+            flags |= HAS_FIELDS;
+            length += 4;
+        }
+        out.reserve(length);
+        out.put_u32_le(length as u32 - 4);
+        out.put_u8(flags);
+        out.put_u64_le(self.time.0);
+        out.put_u16_le(topic.len() as u16);
+        out.put_slice(topic);
+        if flags & HAS_EXPIRY != 0 {
+            out.put_u64_le(self.expiry.0);
+        }
+        if flags & HAS_FIELDS != 0 {
+            out.put_u32_le(self.fields_len() as u32);
+            self.fields.iter().for_each(|field| field.encode(out));
+        }
+        out.put_slice(self.body);
+    }
+}
+
+/// A message read in place.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Message<'a> {
+    pub class: Class,
+    pub time: Millis,
+    pub expiry: Millis,
+    pub body: &'a [u8],
+    topic: &'a [u8],
+    fields: &'a [u8],
+}
+
+impl<'a> Message<'a> {
+    /// Splits a record, less its length, into its parts.
+    pub(super) fn decode(record: &'a [u8]) -> Option<Self> {
+        let (&flags, rest) = record.split_first()?;
+        let (time, rest) = rest.split_first_chunk()?;
+        let (topic_len, rest) = rest.split_first_chunk()?;
+        let (topic, mut body) = rest.split_at_checked(u16::from_le_bytes(*topic_len).into())?;
+        let mut expiry = Millis::NEVER;
+        if flags & HAS_EXPIRY != 0 {
+            let (bytes, rest) = body.split_first_chunk()?;
+            (expiry, body) = (Millis(u64::from_le_bytes(*bytes)), rest);
+        }
+        let mut fields: &[u8] = &[];
+        if flags & HAS_FIELDS != 0 {
+            (fields, body) = split_counted(body)?;
+        }
+        let class = Class::from_code((flags & CLASS_BITS).into())?;
+        Some(Self { class, time: Millis(u64::from_le_bytes(*time)), expiry, body, topic, fields })
+    }
+
+    /// Whether the topic and the fields, which `decode` does not look into, can be read.
+    pub(super) fn is_well_formed(&self) -> bool {
+        let mut fields = self.fields;
+        while Field::decode(&mut fields).is_some() {}
+        fields.is_empty()
+            && str::from_utf8(self.topic).is_ok_and(|name| Topic::from_internal(name).is_ok())
+    }
+
+    pub fn topic(&self) -> Topic<'a> {
+        Topic::checked_before(str::from_utf8(self.topic).unwrap_or_default())
+    }
+
+    /// The topic's internal spelling, for comparing without a check of its encoding.
+    pub fn topic_bytes(&self) -> &'a [u8] {
+        self.topic
+    }
+
+    pub fn fields(&self) -> impl Iterator<Item = Field<'a>> + use<'a> {
+        let mut bytes = self.fields;
+        std::iter::from_fn(move || Field::decode(&mut bytes))
+    }
+
+    /// The first property of that name.
+    pub fn property(&self, name: &str) -> Option<Value<'a>> {
+        self.fields().find_map(|field| match field {
+            Field::Property(own, value) if own == name => Some(value),
+            _ => None,
+        })
+    }
+
+    pub fn predicate(&self) -> Option<&'a str> {
+        self.fields().find_map(|field| match field {
+            Field::Predicate(text) => Some(text),
+            _ => None,
+        })
+    }
+}

@@ -1,0 +1,13 @@
+//! The code generated from `proto/`.
+
+/// The client API.
+pub mod v1 {
+    tonic::include_proto!("martlet.v1");
+
+    pub const FILE_DESCRIPTOR_SET: &[u8] = tonic::include_file_descriptor_set!("martlet.v1");
+}
+
+/// What routers say to each other.
+pub mod link {
+    tonic::include_proto!("martlet.link.v1");
+}

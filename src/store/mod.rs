@@ -1,0 +1,205 @@
+//! What a router keeps on disk. The only user of RocksDB.
+//!
+//! Every change is a list of [`Mutation`]s given to the [`Journal`], which commits them in order
+//! and in groups. Reads go straight to the [`Engine`] and see only what is committed.
+
+mod apply;
+mod engine;
+mod error;
+mod journal;
+mod key;
+mod memory;
+mod mutation;
+mod record;
+mod rocks;
+mod table;
+#[cfg(test)]
+mod tests;
+mod writer;
+
+use std::ops::Range;
+use std::sync::Arc;
+
+pub use engine::{Engine, Write};
+pub use error::StoreError;
+pub use journal::{Group, Journal, Pace, Ticket};
+pub use key::{Key, Space};
+pub use memory::MemoryEngine;
+pub use mutation::{Append, Incarnation, Mutation, Place, QueueId, Seq, Settle, Share, Tally};
+pub use rocks::{RocksEngine, RocksOptions};
+pub use writer::Writer;
+
+use crate::message::{Batch, Class, Millis, Ranges};
+use record::{EntryRecord, Identity, QueueState, Totals};
+
+/// The layout that this version reads and writes.
+pub const FORMAT: u32 = 1;
+
+/// Sequence numbers jump by this at each start. Without `force-sync` a power cut can lose numbers
+/// that another router has seen, and it would take their reuse for duplicates.
+const SEQ_GAP_AT_START: u64 = 1 << 36;
+
+/// A queue's share of one stored block.
+#[derive(Debug)]
+pub struct Entry {
+    pub seq: Seq,
+    pub batch: Batch,
+    /// The positions in `batch` that are still to be consumed.
+    pub unsettled: Ranges,
+}
+
+/// The stored messages of one class in one queue.
+#[derive(Clone, Debug)]
+pub struct Backlog {
+    pub class: Class,
+    pub seqs: Range<Seq>,
+    pub tally: Tally,
+    /// How many at the front may have been delivered before.
+    pub doubtful: u64,
+}
+
+#[derive(Debug)]
+pub struct StoredQueue<D> {
+    pub id: QueueId,
+    pub definition: D,
+    pub backlogs: Vec<Backlog>,
+    /// A consumer was attached when the router last ran, and never said what it had been sent.
+    pub attached: bool,
+}
+
+pub struct Store {
+    engine: Arc<dyn Engine>,
+    journal: Journal,
+    incarnation: Incarnation,
+}
+
+impl Store {
+    /// Opens the store of `router`. An empty one takes `fresh` as its incarnation.
+    pub fn open(engine: Arc<dyn Engine>, router: &str, fresh: Incarnation) -> Result<Self, StoreError> {
+        let identity = match engine.record::<Identity>(&Key::new(Space::Identity))? {
+            Some(identity) => identity,
+            None if engine.is_empty()? => {
+                Identity { format: FORMAT, incarnation: fresh.0, router: router.to_owned() }
+            }
+            None => return Err(StoreError::Damaged("its identity record is missing".into())),
+        };
+        if identity.format > FORMAT {
+            return Err(StoreError::NewerFormat(identity.format));
+        }
+        if identity.router != router {
+            return Err(StoreError::OtherRouter(identity.router));
+        }
+        let mut totals: Totals = engine.record(&Key::new(Space::Totals))?.unwrap_or_default();
+        totals.next_seq += SEQ_GAP_AT_START;
+        engine.write(vec![
+            Write::record(Key::new(Space::Identity), &identity),
+            Write::record(Key::new(Space::Totals), &totals),
+        ])?;
+        let journal = Journal::new(Seq(totals.next_seq));
+        Ok(Self { engine, journal, incarnation: Incarnation(identity.incarnation) })
+    }
+
+    pub fn incarnation(&self) -> Incarnation {
+        self.incarnation
+    }
+
+    pub fn journal(&self) -> &Journal {
+        &self.journal
+    }
+
+    /// Whether the disk is above its free-space floor.
+    pub fn has_room(&self) -> bool {
+        self.engine.has_room()
+    }
+
+    /// Applies a group in one atomic, synced write, and only then tells the journal.
+    pub fn commit(&self, group: Group) {
+        let outcome = match self.journal.failure() {
+            Some(error) => Err(error),
+            None => apply::apply(&*self.engine, &group.mutations, group.next_seq),
+        };
+        self.journal.complete(group, outcome);
+    }
+
+    /// Commits whatever is staged, on this thread: for a store with no [`Writer`].
+    pub fn commit_staged(&self) -> bool {
+        self.journal.take_group().map(|group| self.commit(group)).is_some()
+    }
+
+    /// Gives the space of consumed messages back. It can take long.
+    pub fn maintain(&self) -> Result<(), StoreError> {
+        self.engine.maintain(self.stored_bytes()?)
+    }
+
+    /// The size of the messages on disk, before compression.
+    pub fn stored_bytes(&self) -> Result<u64, StoreError> {
+        let totals: Option<Totals> = self.engine.record(&Key::new(Space::Totals))?;
+        Ok(totals.unwrap_or_default().block_bytes)
+    }
+
+    pub fn record<R: prost::Message + Default>(&self, key: &Key) -> Result<Option<R>, StoreError> {
+        self.engine.record(key)
+    }
+
+    /// Up to `limit` records from `keys`, in key order.
+    pub fn records<R: prost::Message + Default>(
+        &self,
+        keys: Range<Key>,
+        limit: usize,
+    ) -> Result<Vec<(Key, R)>, StoreError> {
+        self.engine.records(keys, limit)
+    }
+
+    /// Every queue's definition and totals. No message is read.
+    pub fn queues<D: prost::Message + Default>(&self) -> Result<Vec<StoredQueue<D>>, StoreError> {
+        let definitions = self.records(Key::new(Space::Queue).all_below(), usize::MAX)?;
+        let queues = definitions.into_iter().map(|(key, definition)| {
+            let id = key.queue_id()?;
+            let state: QueueState = self.engine.required(&Key::queue_state(id))?;
+            Ok(StoredQueue { id, definition, backlogs: state.backlogs()?, attached: state.attached })
+        });
+        queues.collect()
+    }
+
+    /// The first entries within `seqs`: at least one if there is one, then up to `max_bytes`.
+    pub fn entries(
+        &self,
+        queue: QueueId,
+        class: Class,
+        seqs: Range<Seq>,
+        max_bytes: u64,
+    ) -> Result<Vec<Entry>, StoreError> {
+        const MAX_ENTRIES: usize = 128;
+        let key = |seq| Key::entry(Place { queue, class, seq });
+        let mut entries = Vec::new();
+        let mut bytes = 0;
+        for (key, record) in self.records::<EntryRecord>(key(seqs.start)..key(seqs.end), MAX_ENTRIES)? {
+            let seq = key.entry_place()?.seq;
+            let block = self.engine.get(&Key::block(record.root, seq))?;
+            let block = block.ok_or_else(|| StoreError::Damaged(format!("block {seq} is missing")))?;
+            let batch = Batch::decode(&block, &Ranges::from_bounds(&record.positions))?;
+            bytes += block.len() as u64;
+            let unsettled = Ranges::from_bounds(&record.settled).gaps(0..batch.len());
+            entries.push(Entry { seq, batch, unsettled });
+            if bytes >= max_bytes {
+                break;
+            }
+        }
+        Ok(entries)
+    }
+
+    /// Up to `limit` entries in the order of their earliest expiry, from `from` on.
+    pub fn expiries(&self, from: Key, limit: usize) -> Result<Vec<(Key, Millis, Place)>, StoreError> {
+        let found = self.engine.scan(from..Key::new(Space::Expiry).all_below().end, limit)?;
+        let parsed = found.into_iter().map(|(key, _)| {
+            let (time, place) = key.expiry_parts()?;
+            Ok((key, time, place))
+        });
+        parsed.collect()
+    }
+
+    /// Whether discarded backlogs await [`Mutation::Collect`].
+    pub fn has_garbage(&self) -> Result<bool, StoreError> {
+        Ok(!self.engine.scan(Key::new(Space::Garbage).all_below(), 1)?.is_empty())
+    }
+}

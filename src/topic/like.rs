@@ -1,0 +1,184 @@
+//! SQL LIKE patterns: `%` is any run of characters and `_` is any one.
+//!
+//! The pieces between the `%`s are placed leftmost and never revisited, so there is no
+//! exponential backtracking.
+
+use std::fmt::{self, Write};
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+enum Atom {
+    Text(String),
+    AnyChar,
+}
+
+/// A stretch of the pattern with no `%` in it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+struct Piece(Vec<Atom>);
+
+impl Piece {
+    fn push(&mut self, c: char) {
+        match self.0.last_mut() {
+            Some(Atom::Text(text)) => text.push(c),
+            _ => self.0.push(Atom::Text(c.into())),
+        }
+    }
+
+    fn leading_text(&self) -> &str {
+        match self.0.first() {
+            Some(Atom::Text(text)) => text,
+            _ => "",
+        }
+    }
+
+    fn strip_prefix<'a>(&self, text: &'a str) -> Option<&'a str> {
+        self.0.iter().try_fold(text, |rest, atom| match atom {
+            Atom::Text(literal) => rest.strip_prefix(literal.as_str()),
+            Atom::AnyChar => rest.strip_prefix(|_| true),
+        })
+    }
+
+    fn strip_suffix<'a>(&self, text: &'a str) -> Option<&'a str> {
+        self.0.iter().rev().try_fold(text, |rest, atom| match atom {
+            Atom::Text(literal) => rest.strip_suffix(literal.as_str()),
+            Atom::AnyChar => rest.strip_suffix(|_| true),
+        })
+    }
+
+    /// What follows the leftmost place where this piece fits.
+    fn skip_past<'a>(&self, mut text: &'a str) -> Option<&'a str> {
+        loop {
+            text = &text[text.find(self.leading_text())?..];
+            if let Some(rest) = self.strip_prefix(text) {
+                return Some(rest);
+            }
+            text = text.strip_prefix(|_| true)?;
+        }
+    }
+}
+
+/// A compiled LIKE pattern.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Like {
+    first: Piece,
+    /// The piece after each `%`.
+    rest: Vec<Piece>,
+}
+
+impl Like {
+    /// Compiles a pattern whose escape character is the backslash. `None` if it ends in a lone one.
+    pub fn new(pattern: &str) -> Option<Self> {
+        Self::with_escape(pattern, Some('\\'))
+    }
+
+    /// Compiles a pattern in which `escape` makes the next character literal.
+    pub fn with_escape(pattern: &str, escape: Option<char>) -> Option<Self> {
+        let mut like = Self::default();
+        let mut chars = pattern.chars();
+        while let Some(c) = chars.next() {
+            let in_run_of_percents = like.rest.last().is_some_and(|piece| piece.0.is_empty());
+            let piece = like.rest.last_mut().unwrap_or(&mut like.first);
+            match c {
+                _ if Some(c) == escape => piece.push(chars.next()?),
+                '%' if in_run_of_percents => {}
+                '%' => like.rest.push(Piece::default()),
+                '_' => piece.0.push(Atom::AnyChar),
+                _ => piece.push(c),
+            }
+        }
+        Some(like)
+    }
+
+    /// The pattern `%`.
+    pub fn any() -> Self {
+        Self { first: Piece::default(), rest: vec![Piece::default()] }
+    }
+
+    pub fn matches(&self, text: &str) -> bool {
+        let Some(text) = self.first.strip_prefix(text) else { return false };
+        let Some((last, middle)) = self.rest.split_last() else { return text.is_empty() };
+        last.strip_suffix(text)
+            .and_then(|text| middle.iter().try_fold(text, |text, piece| piece.skip_past(text)))
+            .is_some()
+    }
+
+    /// The text that every match starts with.
+    pub fn prefix(&self) -> &str {
+        self.first.leading_text()
+    }
+
+    /// The only text that matches, if the pattern has no wildcard.
+    pub fn literal(&self) -> Option<&str> {
+        (self.rest.is_empty() && !self.first.0.contains(&Atom::AnyChar)).then(|| self.prefix())
+    }
+
+    /// Writes the pattern with backslash escapes, for the characters of `special` too.
+    pub(super) fn write(&self, out: &mut impl Write, special: &str) -> fmt::Result {
+        for (index, piece) in std::iter::once(&self.first).chain(&self.rest).enumerate() {
+            if index > 0 {
+                out.write_char('%')?;
+            }
+            for atom in &piece.0 {
+                match atom {
+                    Atom::Text(text) => write_escaped(out, text, &["\\%_", special].concat())?,
+                    Atom::AnyChar => out.write_char('_')?,
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+impl fmt::Display for Like {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.write(f, "")
+    }
+}
+
+pub(super) fn write_escaped(out: &mut impl Write, text: &str, special: &str) -> fmt::Result {
+    text.chars().try_for_each(|c| {
+        if special.contains(c) {
+            out.write_char('\\')?;
+        }
+        out.write_char(c)
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::seeded;
+    use proptest::prelude::*;
+
+    fn by_definition(pattern: &[char], text: &[char]) -> bool {
+        match pattern {
+            [] => text.is_empty(),
+            ['%', rest @ ..] => (0..=text.len()).any(|skip| by_definition(rest, &text[skip..])),
+            ['_', rest @ ..] => !text.is_empty() && by_definition(rest, &text[1..]),
+            ['\\', c, rest @ ..] | [c, rest @ ..] => {
+                text.first() == Some(c) && by_definition(rest, &text[1..])
+            }
+        }
+    }
+
+    proptest! {
+        #![proptest_config(seeded(4000))]
+        #[test]
+        fn agrees_with_the_definition(pattern in r"(a|é|%|_|\\%|\\_){0,7}", text in "[aé%_]{0,7}") {
+            let like = Like::new(&pattern).unwrap();
+            let (p, t): (Vec<_>, Vec<_>) = (pattern.chars().collect(), text.chars().collect());
+            prop_assert_eq!(like.matches(&text), by_definition(&p, &t));
+            prop_assert_eq!(Like::new(&like.to_string()), Some(like));
+        }
+    }
+
+    #[test]
+    fn a_pattern_that_would_backtrack_for_ever_gets_an_answer() {
+        let like = Like::new(&format!("{}%b%", "%a".repeat(5000))).unwrap();
+        assert!(!like.matches(&"a".repeat(60_000)));
+    }
+
+    #[test]
+    fn a_lone_escape_at_the_end_is_refused() {
+        assert_eq!(Like::new("a\\"), None);
+    }
+}

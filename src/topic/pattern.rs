@@ -1,0 +1,207 @@
+//! What a subscription asks for: a dotted pattern or an MQTT filter, in one form.
+
+use std::fmt::{self, Write};
+
+use super::like::{Like, write_escaped};
+use super::name::{MAX_LEVELS, NameError, Topic, TopicBuf, check_size, check_spelling};
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Level {
+    Literal(Box<str>),
+    Like(Like),
+}
+
+impl Level {
+    fn matches(&self, level: &str) -> bool {
+        match self {
+            Self::Literal(literal) => **literal == *level,
+            Self::Like(like) => like.matches(level),
+        }
+    }
+
+    pub fn literal(&self) -> Option<&str> {
+        match self {
+            Self::Literal(literal) => Some(literal),
+            Self::Like(_) => None,
+        }
+    }
+}
+
+/// What a pattern makes of a name with another number of levels.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Reach {
+    /// Only the levels that both have are compared, as in every dotted subscription.
+    Related,
+    /// The name must have the same number: an MQTT filter.
+    Exact,
+    /// The name may have more: an MQTT filter that ends in `#`.
+    Subtree,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Pattern {
+    levels: Box<[Level]>,
+    reach: Reach,
+}
+
+impl Pattern {
+    /// Reads `sales.%.eu_`, in which each level is a LIKE pattern.
+    pub fn dotted(text: &str) -> Result<Self, NameError> {
+        TopicBuf::dotted(text)?;
+        let mut escaped = false;
+        let is_separator = |c| {
+            let separates = c == '.' && !escaped;
+            escaped = c == '\\' && !escaped;
+            separates
+        };
+        let levels = text.split(is_separator).map(|level| {
+            let like = Like::new(level).ok_or(NameError::LoneBackslash)?;
+            Ok(match like.literal() {
+                Some(literal) => Level::Literal(literal.into()),
+                None => Level::Like(like),
+            })
+        });
+        Ok(Self { levels: levels.collect::<Result<_, _>>()?, reach: Reach::Related })
+    }
+
+    /// Reads an MQTT topic filter such as `sales/+/#`.
+    pub fn filter(text: &str) -> Result<Self, NameError> {
+        check_spelling(text)?;
+        check_size(text.len())?;
+        let mut parts: Vec<&str> = text.split('/').take(MAX_LEVELS + 1).collect();
+        if parts.len() > MAX_LEVELS {
+            return Err(NameError::TooDeep);
+        }
+        let reach = parts.pop_if(|last| *last == "#").map_or(Reach::Exact, |_| Reach::Subtree);
+        let levels = parts.into_iter().map(|part| match part {
+            "+" => Ok(Level::Like(Like::any())),
+            _ if part.contains(['+', '#']) => Err(NameError::MisplacedWildcard),
+            _ => Ok(Level::Literal(part.into())),
+        });
+        Ok(Self { levels: levels.collect::<Result<_, _>>()?, reach })
+    }
+
+    /// Everything under one root topic.
+    pub fn whole_root(root: &str) -> Self {
+        Self { levels: [Level::Literal(root.into())].into(), reach: Reach::Related }
+    }
+
+    /// Everything under every root that a wildcard can reach.
+    pub fn any_root() -> Self {
+        Self { levels: [Level::Like(Like::any())].into(), reach: Reach::Related }
+    }
+
+    /// The form kept in the store and sent over links: a letter for the spelling, then the text.
+    pub fn encode(&self) -> String {
+        format!("{}{self}", if self.reach == Reach::Related { 'd' } else { 'f' })
+    }
+
+    pub fn decode(encoded: &str) -> Option<Self> {
+        match encoded.split_at_checked(1)? {
+            ("d", text) => Self::dotted(text).ok(),
+            ("f", text) => Self::filter(text).ok(),
+            _ => None,
+        }
+    }
+
+    pub fn levels(&self) -> &[Level] {
+        &self.levels
+    }
+
+    pub fn reach(&self) -> Reach {
+        self.reach
+    }
+
+    /// The one root topic that this pattern lies in, unless it starts with a wildcard.
+    pub fn root(&self) -> Option<&str> {
+        self.levels.first()?.literal()
+    }
+
+    pub fn has_wildcard(&self) -> bool {
+        self.levels.iter().any(|level| level.literal().is_none())
+    }
+
+    pub fn matches(&self, topic: Topic<'_>) -> bool {
+        let depth = topic.levels().count();
+        let depth_fits = match self.reach {
+            Reach::Related => true,
+            Reach::Exact => depth == self.levels.len(),
+            Reach::Subtree => depth >= self.levels.len(),
+        };
+        depth_fits
+            && (self.root().is_some() || !is_hidden_from_wildcards(topic.root()))
+            && self.levels.iter().zip(topic.levels()).all(|(own, level)| own.matches(level))
+    }
+}
+
+pub(super) fn is_hidden_from_wildcards(root: &str) -> bool {
+    root.starts_with('$')
+}
+
+impl fmt::Display for Pattern {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let dotted = self.reach == Reach::Related;
+        for (index, level) in self.levels.iter().enumerate() {
+            if index > 0 {
+                f.write_char(if dotted { '.' } else { '/' })?;
+            }
+            match level {
+                Level::Literal(text) if dotted => write_escaped(f, text, "\\.%_")?,
+                Level::Literal(text) => f.write_str(text)?,
+                Level::Like(like) if dotted => like.write(f, ".")?,
+                Level::Like(_) => f.write_char('+')?,
+            }
+        }
+        match self.reach {
+            Reach::Subtree if self.levels.is_empty() => f.write_char('#'),
+            Reach::Subtree => f.write_str("/#"),
+            _ => Ok(()),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn dotted(pattern: &str, topic: &str) -> bool {
+        Pattern::dotted(pattern).unwrap().matches(TopicBuf::dotted(topic).unwrap().as_topic())
+    }
+
+    fn filter(pattern: &str, topic: &str) -> bool {
+        Pattern::filter(pattern).unwrap().matches(TopicBuf::slashed(topic).unwrap().as_topic())
+    }
+
+    #[test]
+    fn a_dotted_pattern_compares_only_the_levels_that_both_have() {
+        for topic in ["sales", "sales.usa", "sales.usa.ny"] {
+            assert!(dotted("sales.usa", topic), "{topic}");
+        }
+        assert!(!dotted("sales.usa", "sales.uk"));
+        assert!(!dotted("sales.usa", "sales.%"));
+        assert!(dotted("s%.u_", "sales.uk"));
+        assert!(!dotted(r"sales.u\_", "sales.uk"));
+        assert!(dotted(r"a\.b.c\\.d", r"a\.b.c\\.d"));
+        assert!(!dotted(r"a\.b", "a.b"));
+    }
+
+    #[test]
+    fn a_filter_follows_mqtt() {
+        assert!(filter("sport/#", "sport"));
+        assert!(filter("sport/+", "sport/"));
+        assert!(!filter("sport/+", "sport"));
+        assert!(filter("+/+", "/finance"));
+        assert!(!filter("+", "/finance"));
+        assert!(!filter("a_/%", "ab/c"));
+        for bad in ["sport+", "sport/#/x", "a#"] {
+            assert_eq!(Pattern::filter(bad), Err(NameError::MisplacedWildcard));
+        }
+    }
+
+    #[test]
+    fn no_root_wildcard_reaches_a_dollar_root() {
+        assert!(!filter("#", "$SYS/x") && !filter("+/x", "$SYS/x"));
+        assert!(!dotted("%", "$SYS.x") && !dotted("$S%", "$SYS.x"));
+        assert!(filter("$SYS/#", "$SYS/x") && dotted("$SYS.%", "$SYS.x"));
+    }
+}
