@@ -28,6 +28,8 @@ fn main() -> Result<(), Box<dyn Error>> {
         .codec_path("crate::protocol::grpc::codec::ScreeningCodec")
         .compile_fds(api)?;
 
-    configure().bytes(".").compile_fds(protox::compile(["martlet/link/v1/link.proto"], ["proto"])?)?;
+    configure()
+        .bytes(".")
+        .compile_fds(protox::compile(["martlet/link/v1/link.proto"], ["proto"])?)?;
     Ok(())
 }

@@ -1,9 +1,34 @@
+//! Martlet, a clustered publish/subscribe broker.
+//!
+//! [`client`] and [`proto::v1`] are the library that programs may rely on. The other modules are the
+//! router's own parts, public for its tests and benchmarks.
+
+pub mod client;
+pub mod proto;
+
+#[doc(hidden)]
+pub mod broker;
+mod cause;
+#[doc(hidden)]
+pub mod cli;
+#[doc(hidden)]
+pub mod config;
+mod listen;
+#[doc(hidden)]
 pub mod message;
+#[doc(hidden)]
+pub mod names;
+#[doc(hidden)]
+pub mod network;
+mod protocol;
+#[doc(hidden)]
+pub mod router;
+#[doc(hidden)]
 pub mod selector;
-pub mod topic;
+#[doc(hidden)]
+pub mod store;
+mod tasks;
 #[cfg(test)]
 mod testing;
-pub mod store;
-pub mod config;
-pub mod names;
-pub mod proto;
+#[doc(hidden)]
+pub mod topic;

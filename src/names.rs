@@ -20,9 +20,13 @@ pub struct RouterName(Arc<str>);
 
 impl RouterName {
     pub fn new(name: &str) -> Result<Self, BadName> {
-        check((1..=MAX_ROUTER_NAME_BYTES).contains(&name.len()), "a router's name has 1 to 128 bytes")?;
         check(
-            name.chars().all(|c| c.is_alphanumeric() || "-_.".contains(c)) && !name.starts_with('.'),
+            (1..=MAX_ROUTER_NAME_BYTES).contains(&name.len()),
+            "a router's name has 1 to 128 bytes",
+        )?;
+        check(
+            name.chars().all(|c| c.is_alphanumeric() || "-_.".contains(c))
+                && !name.starts_with('.'),
             "a router's name is made of letters, digits, '-', '_' and '.', and does not start with '.'",
         )?;
         Ok(Self(name.into()))
@@ -79,7 +83,10 @@ pub struct DurableName {
 impl DurableName {
     pub fn new(client: ClientId, name: &str) -> Result<Self, BadName> {
         check(!client.is_anonymous(), "a durable needs a client id")?;
-        check((1..=MAX_CLIENT_NAME_BYTES).contains(&name.len()), "a durable's name has 1 to 65,535 bytes")?;
+        check(
+            (1..=MAX_CLIENT_NAME_BYTES).contains(&name.len()),
+            "a durable's name has 1 to 65,535 bytes",
+        )?;
         check(!name.contains('$'), "a durable's name cannot hold '$'")?;
         check(name != "mqtt", "the durable name \"mqtt\" is reserved for MQTT sessions")?;
         Ok(Self { client, name: name.into() })
@@ -88,7 +95,8 @@ impl DurableName {
     /// Reads the name of a durable's queue.
     pub fn from_queue(queue: &str) -> Result<Self, BadName> {
         let parts = queue.rsplit_once('$');
-        let (client, name) = parts.ok_or(BadName("a durable's queue is named <clientId>$<durableName>"))?;
+        let (client, name) =
+            parts.ok_or(BadName("a durable's queue is named <clientId>$<durableName>"))?;
         Self::new(ClientId::whole(client)?, name)
     }
 

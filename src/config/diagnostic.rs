@@ -64,7 +64,8 @@ impl From<Diagnostic> for Diagnostics {
 
 impl fmt::Display for Diagnostics {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut lines: Vec<String> = self.0.iter().take(MAX_SHOWN).map(ToString::to_string).collect();
+        let mut lines: Vec<String> =
+            self.0.iter().take(MAX_SHOWN).map(ToString::to_string).collect();
         if self.0.len() > MAX_SHOWN {
             lines.push(format!("... and {} more", self.0.len() - MAX_SHOWN));
         }

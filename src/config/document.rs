@@ -33,7 +33,13 @@ pub struct Element {
 
 impl Element {
     pub fn empty_router(location: Location) -> Self {
-        Self { tag: "router".into(), attributes: Vec::new(), children: Vec::new(), text: None, location }
+        Self {
+            tag: "router".into(),
+            attributes: Vec::new(),
+            children: Vec::new(),
+            text: None,
+            location,
+        }
     }
 
     pub fn attribute(&self, name: &str) -> Option<&Attribute> {
@@ -49,7 +55,9 @@ impl Element {
         let mut bytes = Vec::new();
         File::open(path)
             .and_then(|opened| opened.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes))
-            .map_err(|error| Location::file(&file).error(format!("cannot read the file: {error}")))?;
+            .map_err(|error| {
+                Location::file(&file).error(format!("cannot read the file: {error}"))
+            })?;
         Self::parse(&bytes, &file)
     }
 
@@ -63,7 +71,9 @@ impl Element {
         match root.tag.as_str() {
             "router" => Ok(root),
             "swiftlet" => Ok(Self { children: vec![root], ..Self::empty_router(file) }),
-            other => Err(root.location.error(format!("the root is <{other}>; it must be <router> or <swiftlet>"))),
+            other => Err(root
+                .location
+                .error(format!("the root is <{other}>; it must be <router> or <swiftlet>"))),
         }
     }
 }
@@ -79,15 +89,19 @@ fn parse_tree(bytes: &[u8], file: &Location) -> Result<Element, Diagnostic> {
     let mut open: Vec<Element> = Vec::new();
     let mut root = None;
     loop {
-        let event = parser.next().map_err(|error| at(error.position().row).error(explain(&error)))?;
+        let event =
+            parser.next().map_err(|error| at(error.position().row).error(explain(&error)))?;
         let location = at(parser.position().row);
         match event {
             XmlEvent::StartElement { .. } if open.len() == MAX_DEPTH => {
-                return Err(location.error(format!("elements are nested more than {MAX_DEPTH} deep")));
+                return Err(
+                    location.error(format!("elements are nested more than {MAX_DEPTH} deep"))
+                );
             }
             XmlEvent::StartElement { name, attributes, .. } => {
                 // Those with a prefix, such as xsi:schemaLocation, speak to other programs.
-                let own = attributes.into_iter().filter(|attribute| attribute.name.prefix.is_none());
+                let own =
+                    attributes.into_iter().filter(|attribute| attribute.name.prefix.is_none());
                 let attributes = own.map(|attribute| Attribute {
                     name: attribute.name.local_name,
                     value: attribute.value,
@@ -102,11 +116,14 @@ fn parse_tree(bytes: &[u8], file: &Location) -> Result<Element, Diagnostic> {
             },
             XmlEvent::Characters(text) | XmlEvent::CData(text) if !text.trim().is_empty() => {
                 if let Some(element) = open.last_mut() {
-                    let blank_lines = text[..text.len() - text.trim_start().len()].matches('\n').count();
+                    let blank_lines =
+                        text[..text.len() - text.trim_start().len()].matches('\n').count();
                     element.text.get_or_insert(at(parser.position().row + blank_lines as u64));
                 }
             }
-            XmlEvent::EndDocument => return root.ok_or_else(|| file.error("the file holds no element")),
+            XmlEvent::EndDocument => {
+                return root.ok_or_else(|| file.error("the file holds no element"));
+            }
             _ => {}
         }
     }

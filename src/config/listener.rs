@@ -23,10 +23,14 @@ impl HostRule {
             Ok(Self::Network(address.into()))
         } else if text.contains('/') {
             text.parse().map(Self::Network).map_err(|_| "it is not a network such as 10.1.0.0/16")
-        } else if text.contains(['%', '_']) && text.chars().all(|c| c.is_ascii_hexdigit() || ".:%_".contains(c)) {
+        } else if text.contains(['%', '_'])
+            && text.chars().all(|c| c.is_ascii_hexdigit() || ".:%_".contains(c))
+        {
             Like::new(&text.to_ascii_lowercase()).map(Self::Like).ok_or("it is not a LIKE pattern")
         } else {
-            Err("it must be an address, a network or a LIKE pattern on the address; host names are not looked up")
+            Err(
+                "it must be an address, a network or a LIKE pattern on the address; host names are not looked up",
+            )
         }
     }
 }
@@ -55,16 +59,26 @@ pub struct Listener {
 /// Moving a listener within its file does not change it.
 impl PartialEq for Listener {
     fn eq(&self, other: &Self) -> bool {
-        (&self.name, &self.address, self.port, &self.hosts) == (&other.name, &other.address, other.port, &other.hosts)
+        (&self.name, &self.address, self.port, &self.hosts)
+            == (&other.name, &other.address, other.port, &other.hosts)
     }
 }
 
 impl Listener {
-    pub(super) fn read(reader: &Reader<'_>, name: String, default_port: Option<u16>) -> Option<Self> {
+    pub(super) fn read(
+        reader: &Reader<'_>,
+        name: String,
+        default_port: Option<u16>,
+    ) -> Option<Self> {
         refuse_tls(reader);
         let address = reader.text("bindaddress").map(|address| bare_host(&address));
-        let hosts = reader.list("host-access-list", "host-access-entry", |entry, _| entry.parsed("name", HostRule::parse));
-        let port = reader.number(if default_port.is_some() { "port" } else { reader.required("port") }, 0..=65_535);
+        let hosts = reader.list("host-access-list", "host-access-entry", |entry, _| {
+            entry.parsed("name", HostRule::parse)
+        });
+        let port = reader.number(
+            if default_port.is_some() { "port" } else { reader.required("port") },
+            0..=65_535,
+        );
         Some(Self {
             name,
             address: address.filter(|address| !address.is_empty()),
@@ -93,7 +107,8 @@ impl Listener {
 
     pub fn is_loopback(&self) -> bool {
         self.address.as_deref().is_some_and(|address| {
-            address.eq_ignore_ascii_case("localhost") || address.parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
+            address.eq_ignore_ascii_case("localhost")
+                || address.parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
         })
     }
 
@@ -126,14 +141,24 @@ pub(super) fn refuse_tls(reader: &Reader<'_>) {
     reader.refuse_unless("socketfactory-class", "com.swiftmq.net.PlainSocketFactory", "TLS");
 }
 
-pub(super) fn report_clashes<'a>(listeners: impl Iterator<Item = &'a Listener>, findings: &Findings<'_>) {
+pub(super) fn report_clashes<'a>(
+    listeners: impl Iterator<Item = &'a Listener>,
+    findings: &Findings<'_>,
+) {
     let mut by_port: HashMap<u16, Vec<&Listener>> = HashMap::new();
     for listener in listeners.filter(|listener| listener.port != 0) {
         let earlier = by_port.entry(listener.port).or_default();
-        let overlaps = |other: &&&Listener| other.address.is_none() || listener.address.is_none() || other.address == listener.address;
+        let overlaps = |other: &&&Listener| {
+            other.address.is_none()
+                || listener.address.is_none()
+                || other.address == listener.address
+        };
         match earlier.iter().find(overlaps) {
             Some(other) => {
-                let text = format!("the listeners {:?} and {:?} both use port {}", other.name, listener.name, listener.port);
+                let text = format!(
+                    "the listeners {:?} and {:?} both use port {}",
+                    other.name, listener.name, listener.port
+                );
                 findings.report(Severity::Error, &listener.location, text);
             }
             None => earlier.push(listener),

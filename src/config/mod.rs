@@ -58,7 +58,10 @@ impl Source {
 
 impl Config {
     /// Reads a configuration that is not in a file. Relative paths start at the working directory.
-    pub fn parse(xml: &[u8], environment: Environment<'_>) -> Result<(Self, Diagnostics), Diagnostics> {
+    pub fn parse(
+        xml: &[u8],
+        environment: Environment<'_>,
+    ) -> Result<(Self, Diagnostics), Diagnostics> {
         settings::read(&Element::parse(xml, "routerconfig.xml")?, Path::new(""), environment)
     }
 }

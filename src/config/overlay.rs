@@ -42,7 +42,10 @@ pub fn apply(target: &mut Element, mut overlay: Element) -> Result<(), Diagnosti
                 return Err(change.location.error(text));
             }
         }
-        let blank = || Element { tag: change.tag.clone(), ..Element::empty_router(change.location.clone()) };
+        let blank = || Element {
+            tag: change.tag.clone(),
+            ..Element::empty_router(change.location.clone())
+        };
         apply(slot.get_or_insert_with(blank), change)?;
     }
     target.children = children.into_iter().flatten().collect();

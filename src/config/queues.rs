@@ -39,7 +39,10 @@ impl QueueController {
             predicate: reader.like(reader.required("predicate"))?,
             max_messages: max_messages.and_then(|max| max.try_into().ok()),
             flow_start: FlowStart {
-                messages: start.and_then(|start| u64::try_from(start).ok()).unwrap_or(default.messages).max(1),
+                messages: start
+                    .and_then(|start| u64::try_from(start).ok())
+                    .unwrap_or(default.messages)
+                    .max(1),
                 bytes: start_kib.map_or(default.bytes, |kib| (kib as u64) << 10),
             },
             flow_control: start != Some(-1),
@@ -56,8 +59,10 @@ pub struct QueueSettings {
 
 impl QueueSettings {
     pub(super) fn read(swiftlet: &Reader<'_>) -> Self {
-        let budget_mib = swiftlet.number("memory-budget-mb", 1..=1 << 30).unwrap_or(DEFAULT_BUDGET_MIB);
-        let mut controllers = swiftlet.list("queue-controllers", "queue-controller", QueueController::read);
+        let budget_mib =
+            swiftlet.number("memory-budget-mb", 1..=1 << 30).unwrap_or(DEFAULT_BUDGET_MIB);
+        let mut controllers =
+            swiftlet.list("queue-controllers", "queue-controller", QueueController::read);
         controllers.sort_by(|a, b| a.name.cmp(&b.name));
         Self { memory_budget_bytes: (budget_mib as u64) << 20, controllers }
     }

@@ -20,7 +20,11 @@ pub struct Findings<'a> {
 
 impl Findings<'_> {
     pub fn report(&self, severity: Severity, location: &Location, text: String) {
-        self.diagnostics.borrow_mut().push(Diagnostic { severity, location: location.clone(), text });
+        self.diagnostics.borrow_mut().push(Diagnostic {
+            severity,
+            location: location.clone(),
+            text,
+        });
     }
 }
 
@@ -63,7 +67,13 @@ impl<'a> Reader<'a> {
     }
 
     fn new(element: &'a Element, path: String, findings: &'a Findings<'a>) -> Self {
-        Self { element, path, findings, asked_attributes: RefCell::default(), asked_children: RefCell::default() }
+        Self {
+            element,
+            path,
+            findings,
+            asked_attributes: RefCell::default(),
+            asked_children: RefCell::default(),
+        }
     }
 
     pub fn location(&self) -> &Location {
@@ -82,26 +92,37 @@ impl<'a> Reader<'a> {
     }
 
     pub fn warn(&self, text: impl Display) {
-        self.findings.report(Severity::Warning, self.location(), format!("{}: {text}", self.label()));
+        self.findings.report(
+            Severity::Warning,
+            self.location(),
+            format!("{}: {text}", self.label()),
+        );
     }
 
     /// An error at the place that set the attribute, which may be an overlay.
     pub fn attribute_error(&self, name: &str, text: impl Display) {
-        let location = self.element.attribute(name).map_or(self.location(), |found| &found.location);
+        let location =
+            self.element.attribute(name).map_or(self.location(), |found| &found.location);
         self.findings.report(Severity::Error, location, format!("{}: {text}", self.label()));
     }
 
     /// An attribute's value, with variables substituted.
     pub fn text(&self, name: &'static str) -> Option<String> {
         self.asked_attributes.borrow_mut().push(name);
-        let substituted = substitute(&self.element.attribute(name)?.value, self.findings.environment);
+        let substituted =
+            substitute(&self.element.attribute(name)?.value, self.findings.environment);
         substituted.map_err(|problem| self.attribute_error(name, format!("{name}: {problem}"))).ok()
     }
 
     /// An attribute's value as `parse` reads it. A bad one is reported and counts as absent.
-    pub fn parsed<T, E: Display>(&self, name: &'static str, parse: impl FnOnce(&str) -> Result<T, E>) -> Option<T> {
+    pub fn parsed<T, E: Display>(
+        &self,
+        name: &'static str,
+        parse: impl FnOnce(&str) -> Result<T, E>,
+    ) -> Option<T> {
         let text = self.text(name)?;
-        let report = |problem| self.attribute_error(name, format!("{name}={:?}: {problem}", excerpt(&text)));
+        let report =
+            |problem| self.attribute_error(name, format!("{name}={:?}: {problem}", excerpt(&text)));
         parse(&text).map_err(report).ok()
     }
 
@@ -175,7 +196,9 @@ impl<'a> Reader<'a> {
         self.each(container, |container| {
             container.each(item, |item| {
                 let name = item.text(item.required("name"));
-                if let Some(first) = name.clone().and_then(|name| seen.insert(name, item.location().clone())) {
+                if let Some(first) =
+                    name.clone().and_then(|name| seen.insert(name, item.location().clone()))
+                {
                     item.error(format!("the name is already used at {first}"));
                 }
                 items.extend(read(item, name.unwrap_or_else(|| "?".into())));
@@ -195,13 +218,19 @@ impl<'a> Reader<'a> {
             self.findings.report(Severity::Error, location, text);
         }
         let asked = self.asked_attributes.borrow();
-        for attribute in self.element.attributes.iter().filter(|own| !asked.contains(&own.name.as_str())) {
+        for attribute in
+            self.element.attributes.iter().filter(|own| !asked.contains(&own.name.as_str()))
+        {
             let name = attribute.name.as_str();
             if swiftmq::attributes(&self.path).any(|known| known == name) {
                 note_unused(format!("@{name}"));
             } else {
-                let advice = nearest(name, asked.iter().copied().chain(swiftmq::attributes(&self.path)));
-                self.attribute_error(name, format!("unknown attribute {:?}; {advice}", excerpt(name)));
+                let advice =
+                    nearest(name, asked.iter().copied().chain(swiftmq::attributes(&self.path)));
+                self.attribute_error(
+                    name,
+                    format!("unknown attribute {:?}; {advice}", excerpt(name)),
+                );
             }
         }
         let asked = self.asked_children.borrow();
@@ -211,10 +240,13 @@ impl<'a> Reader<'a> {
                 if says_anything(child) {
                     note_unused(format!("/{tag}"));
                 }
-                Self::new(child, format!("{}/{tag}", self.path), self.findings).account_for_the_rest(false);
+                Self::new(child, format!("{}/{tag}", self.path), self.findings)
+                    .account_for_the_rest(false);
             } else {
-                let advice = nearest(tag, asked.iter().copied().chain(swiftmq::children(&self.path)));
-                let text = format!("unknown element <{}> in {}; {advice}", excerpt(tag), self.label());
+                let advice =
+                    nearest(tag, asked.iter().copied().chain(swiftmq::children(&self.path)));
+                let text =
+                    format!("unknown element <{}> in {}; {advice}", excerpt(tag), self.label());
                 self.findings.report(Severity::Error, &child.location, text);
             }
         }
@@ -232,9 +264,12 @@ fn substitute(mut text: &str, environment: Environment<'_>) -> Result<String, St
         let (reference, after) = rest.split_once('}').ok_or("${env: has no closing brace")?;
         result.push_str(before);
         result.push_str(&match reference.split_once(":-") {
-            Some((name, default)) => environment(name).filter(|value| !value.is_empty()).unwrap_or(default.into()),
-            None => environment(reference)
-                .ok_or_else(|| format!("the environment variable {:?} is not set", excerpt(reference)))?,
+            Some((name, default)) => {
+                environment(name).filter(|value| !value.is_empty()).unwrap_or(default.into())
+            }
+            None => environment(reference).ok_or_else(|| {
+                format!("the environment variable {:?} is not set", excerpt(reference))
+            })?,
         });
         text = after;
     }

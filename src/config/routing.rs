@@ -27,7 +27,10 @@ impl Secret {
     fn read(reader: &Reader<'_>) -> Option<Self> {
         let password = reader.text("password")?;
         if password.is_empty() {
-            reader.attribute_error("password", "the password is empty; leave the attribute out to have none");
+            reader.attribute_error(
+                "password",
+                "the password is empty; leave the attribute out to have none",
+            );
         }
         Some(Self(password))
     }
@@ -61,12 +64,14 @@ impl Connector {
         refuse_tls(reader);
         let host = reader.parsed(reader.required("hostname"), |text| {
             let host = bare_host(text);
-            let is_name = !host.is_empty() && host.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c));
+            let is_name = !host.is_empty()
+                && host.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c));
             let is_valid = is_name || host.parse::<std::net::Ipv6Addr>().is_ok();
             is_valid.then_some(host).ok_or("it must be a host name or an address, without a port")
         });
         let port = reader.number(reader.required("port"), 1..=65_535);
-        let retry_ms = reader.number("retry-time", 1000..=i32::MAX.into()).unwrap_or(DEFAULT_RETRY_MS);
+        let retry_ms =
+            reader.number("retry-time", 1000..=i32::MAX.into()).unwrap_or(DEFAULT_RETRY_MS);
         let (enabled, password) = (reader.flag("enabled").unwrap_or(true), Secret::read(reader));
         let retry_time = Duration::from_millis(retry_ms as u64);
         Some(Self { name, host: host?, port: port? as u16, enabled, password, retry_time })
@@ -100,7 +105,8 @@ impl RouteFilter {
     ];
 
     fn read(reader: &Reader<'_>) -> Option<Self> {
-        let routers = reader.list("routers", "router", |router, _| router.parsed("name", RouterName::new));
+        let routers =
+            reader.list("routers", "router", |router, _| router.parsed("name", RouterName::new));
         let (include, by_hop) = reader.choice(reader.required("type"), &Self::TYPES)?;
         Some(Self { include, by_hop, routers: routers.into_iter().collect() })
     }
@@ -123,7 +129,9 @@ pub struct RoutingSettings {
 impl RoutingSettings {
     pub(super) fn read(swiftlet: &Reader<'_>) -> Self {
         refuse_other_challenge(swiftlet);
-        let hop_limit = swiftlet.number("route-announce-hop-limit", i64::MIN..=i64::MAX).unwrap_or(DEFAULT_HOP_LIMIT);
+        let hop_limit = swiftlet
+            .number("route-announce-hop-limit", i64::MIN..=i64::MAX)
+            .unwrap_or(DEFAULT_HOP_LIMIT);
         let listeners = swiftlet.list("listeners", "listener", |reader, name| {
             let password = Secret::read(reader);
             let listener = Listener::read(reader, name, None)?;

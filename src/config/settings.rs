@@ -38,7 +38,9 @@ impl StoreSettings {
         let mut path = Path::new("data").join(router.as_str());
         let (mut force_sync, mut min_free_mib) = (true, DEFAULT_MIN_FREE_MIB);
         swiftlet.each("database", |database| {
-            let given = |text: &str| if text.trim().is_empty() { Err("it is empty") } else { Ok(text.into()) };
+            let given = |text: &str| {
+                if text.trim().is_empty() { Err("it is empty") } else { Ok(text.into()) }
+            };
             path = database.parsed("path", given).unwrap_or(path.clone());
             min_free_mib = database.number("min-free-disk-mb", 0..=1 << 40).unwrap_or(min_free_mib);
         });
@@ -74,10 +76,15 @@ impl<'a> Swiftlets<'a> {
 
     fn read<T>(&mut self, name: &'static str, read: impl FnOnce(&Reader<'a>) -> T) -> T {
         self.read.push(name);
-        Reader::visit(self.unread.remove(name).unwrap_or(self.absent), name.into(), self.findings, |swiftlet| {
-            swiftlet.text("name");
-            read(swiftlet)
-        })
+        Reader::visit(
+            self.unread.remove(name).unwrap_or(self.absent),
+            name.into(),
+            self.findings,
+            |swiftlet| {
+                swiftlet.text("name");
+                read(swiftlet)
+            },
+        )
     }
 
     fn account_for_the_rest(self) {
@@ -95,10 +102,20 @@ impl<'a> Swiftlets<'a> {
     }
 }
 
-pub fn read(root: &Element, folder: &Path, environment: Environment<'_>) -> Result<(Config, Diagnostics), Diagnostics> {
-    let findings = Findings { environment, diagnostics: Default::default(), unused: Default::default() };
+pub fn read(
+    root: &Element,
+    folder: &Path,
+    environment: Environment<'_>,
+) -> Result<(Config, Diagnostics), Diagnostics> {
+    let findings =
+        Findings { environment, diagnostics: Default::default(), unused: Default::default() };
     let absent = Element::empty_router(root.location.clone());
-    let mut swiftlets = Swiftlets { unread: BTreeMap::new(), read: Vec::new(), absent: &absent, findings: &findings };
+    let mut swiftlets = Swiftlets {
+        unread: BTreeMap::new(),
+        read: Vec::new(),
+        absent: &absent,
+        findings: &findings,
+    };
     let name = Reader::visit(root, String::new(), &findings, |router| {
         router.elements("swiftlet").for_each(|element| swiftlets.add(element));
         router.parsed("name", RouterName::new).unwrap_or_default()

@@ -3,9 +3,23 @@
 
 /// Swiftlets of which nothing is read, so nothing inside them is checked.
 pub const UNUSED_SWIFTLETS: &[&str] = &[
-    "sys$accounting", "sys$amqp", "sys$deploy", "sys$filecache", "sys$jac", "sys$jms", "sys$jndi",
-    "sys$log", "sys$monitor", "sys$mqtt", "sys$net", "sys$scheduler", "sys$streams",
-    "sys$threadpool", "sys$timer", "sys$trace", "sys$xa",
+    "sys$accounting",
+    "sys$amqp",
+    "sys$deploy",
+    "sys$filecache",
+    "sys$jac",
+    "sys$jms",
+    "sys$jndi",
+    "sys$log",
+    "sys$monitor",
+    "sys$mqtt",
+    "sys$net",
+    "sys$scheduler",
+    "sys$streams",
+    "sys$threadpool",
+    "sys$timer",
+    "sys$trace",
+    "sys$xa",
 ];
 
 const LINK_TUNING: &str = "use-tcp-no-delay inbound-transaction-size inbound-window-size \
@@ -21,28 +35,61 @@ const NAMES: &[(&str, &str)] = &[
     ("sys$topicmanager/usage/durables/durables", "boundto"),
     ("sys$topicmanager/usage/subscriber/subscriber", "clientid topic selector nolocal boundto"),
     ("sys$topicmanager/usage/subscriber-remote/router/topics/topic", ""),
-    ("sys$routing", "reject-disconnect-delay stage-valid-timeout roundrobin-enabled inbound-flow-control-enabled"),
+    (
+        "sys$routing",
+        "reject-disconnect-delay stage-valid-timeout roundrobin-enabled inbound-flow-control-enabled",
+    ),
     ("sys$routing/static-routes/static-route", ""),
     ("sys$routing/listeners/listener", "keepalive-interval"),
     ("sys$routing/listeners/listener", LINK_TUNING),
     ("sys$routing/connectors/connector", LINK_TUNING),
     ("sys$authentication", "password-check-only"),
-    ("sys$authentication/groups/group/queue-grants/queue-grant", "receive-grant send-grant browse-grant"),
-    ("sys$authentication/groups/group/topic-grants/topic-grant", "subscribe-grant publish-grant durable-grant"),
-    ("sys$authentication/resource-limit-groups/resource-limit-group", "max-connections max-tempqueues max-sessions max-producers max-consumers"),
+    (
+        "sys$authentication/groups/group/queue-grants/queue-grant",
+        "receive-grant send-grant browse-grant",
+    ),
+    (
+        "sys$authentication/groups/group/topic-grants/topic-grant",
+        "subscribe-grant publish-grant durable-grant",
+    ),
+    (
+        "sys$authentication/resource-limit-groups/resource-limit-group",
+        "max-connections max-tempqueues max-sessions max-producers max-consumers",
+    ),
     ("sys$authentication/users/user", "password group resource-limit-group"),
     ("sys$authentication/users/user/host-access-list/host-access-list", ""),
-    ("sys$queuemanager", "collect-interval cluster-metric-interval max-flowcontrol-delay log-expired-messages"),
-    ("sys$queuemanager", "log-duplicate-messages deliver-expired-messages cluster-topic multi-queue-transaction-global-lock"),
+    (
+        "sys$queuemanager",
+        "collect-interval cluster-metric-interval max-flowcontrol-delay log-expired-messages",
+    ),
+    (
+        "sys$queuemanager",
+        "log-duplicate-messages deliver-expired-messages cluster-topic multi-queue-transaction-global-lock",
+    ),
     ("sys$queuemanager/queue-controllers/queue-controller", QUEUE_TUNING),
-    ("sys$queuemanager/clustered-queues/clustered-queue", "message-group-enabled message-group-property message-group-expiration message-group-expiration-cleanup-interval"),
-    ("sys$queuemanager/clustered-queues/clustered-queue/queue-bindings/queue-binding", "redispatch-enabled"),
-    ("sys$queuemanager/composite-queues/composite-queue/queue-bindings/queue-binding", "message-selector generate-new-message-id change-destination default-delivery"),
-    ("sys$queuemanager/composite-queues/composite-queue/topic-bindings/topic-binding", "message-selector generate-new-message-id default-delivery"),
+    (
+        "sys$queuemanager/clustered-queues/clustered-queue",
+        "message-group-enabled message-group-property message-group-expiration message-group-expiration-cleanup-interval",
+    ),
+    (
+        "sys$queuemanager/clustered-queues/clustered-queue/queue-bindings/queue-binding",
+        "redispatch-enabled",
+    ),
+    (
+        "sys$queuemanager/composite-queues/composite-queue/queue-bindings/queue-binding",
+        "message-selector generate-new-message-id change-destination default-delivery",
+    ),
+    (
+        "sys$queuemanager/composite-queues/composite-queue/topic-bindings/topic-binding",
+        "message-selector generate-new-message-id default-delivery",
+    ),
     ("sys$queuemanager/queues/queue", "max-messages flowcontrol-start-queuesize"),
     ("sys$queuemanager/queues/queue", QUEUE_TUNING),
     ("sys$store/backup", "path keep-generations"),
-    ("sys$store/database", "initial-db-size-pages size-collect-interval page-size-current page-size-recommended page-size-max"),
+    (
+        "sys$store/database",
+        "initial-db-size-pages size-collect-interval page-size-current page-size-recommended page-size-max",
+    ),
     ("sys$store/database", "perform-compact-on-startup perform-resize-on-startup"),
     ("sys$store/cache", "min-size max-size"),
     ("sys$store/transaction-log", "path checkpoint-size"),
@@ -52,7 +99,10 @@ const NAMES: &[(&str, &str)] = &[
     ("sys$mgmt/jmx", "enabled groupable-objectnames"),
     ("sys$mgmt/jmx/mbean-server", "usage-option server-name"),
     ("sys$mgmt/message-interface", "enabled request-queue-name"),
-    ("sys$mgmt/roles/role/context-filters/context-filter", "type cli-context-predicate read-only granted-commands"),
+    (
+        "sys$mgmt/roles/role/context-filters/context-filter",
+        "type cli-context-predicate read-only granted-commands",
+    ),
 ];
 
 pub fn attributes(path: &str) -> impl Iterator<Item = &'static str> {
@@ -61,5 +111,7 @@ pub fn attributes(path: &str) -> impl Iterator<Item = &'static str> {
 }
 
 pub fn children(path: &str) -> impl Iterator<Item = &'static str> {
-    NAMES.iter().filter_map(move |(own, _)| own.strip_prefix(path)?.strip_prefix('/')?.split('/').next())
+    NAMES
+        .iter()
+        .filter_map(move |(own, _)| own.strip_prefix(path)?.strip_prefix('/')?.split('/').next())
 }

@@ -18,7 +18,11 @@ fn in_swiftlet(name: &str, inside: &str) -> String {
 fn an_empty_router_is_safe_by_default() {
     let (config, warnings) = parse("<router name='r'/>");
     assert_eq!(warnings, Diagnostics::default());
-    assert!(config.store.force_sync && config.topics.flow_control && config.routing.listeners.is_empty());
+    assert!(
+        config.store.force_sync
+            && config.topics.flow_control
+            && config.routing.listeners.is_empty()
+    );
     assert_eq!((config.grpc[0].address.as_deref(), config.grpc[0].port), (Some("127.0.0.1"), 4300));
 }
 
@@ -53,25 +57,68 @@ fn every_way_of_saving_a_file_reads_the_same() {
 #[test]
 fn a_mistake_is_named_with_its_line() {
     for (swiftlet, inside, cause) in [
-        ("topicmanager", "<topcs/>", "unknown element <topcs> in <swiftlet name=\"sys$topicmanager\">; the nearest valid name is \"topics\""),
-        ("topicmanager", "<topics><topic name='a'/><topic name='a'/></topics>", "already used at routerconfig.xml:3"),
+        (
+            "topicmanager",
+            "<topcs/>",
+            "unknown element <topcs> in <swiftlet name=\"sys$topicmanager\">; the nearest valid name is \"topics\"",
+        ),
+        (
+            "topicmanager",
+            "<topics><topic name='a'/><topic name='a'/></topics>",
+            "already used at routerconfig.xml:3",
+        ),
         ("topicmanager", "<topics><topic/></topics>", "name is required"),
         ("topicmanager", "<topics>orders</topics>", "holds text"),
         ("topicmanager", "<topics></topic>", "not well-formed"),
-        ("topicmanager", "<usage><durables><durables name='c$d' clientid='c' durablename='d' topic='t' selector='a &gt;'/></durables></usage>", "position 4"),
-        ("topicmanager", "<slow-subscriber-conditions><topic name='a.b'/></slow-subscriber-conditions>", "only a root topic"),
-        ("routing", "<listeners><listener name='l' port='1' pasword='x'/></listeners>", "nearest valid name is \"password\""),
+        (
+            "topicmanager",
+            "<usage><durables><durables name='c$d' clientid='c' durablename='d' topic='t' selector='a &gt;'/></durables></usage>",
+            "position 4",
+        ),
+        (
+            "topicmanager",
+            "<slow-subscriber-conditions><topic name='a.b'/></slow-subscriber-conditions>",
+            "only a root topic",
+        ),
+        (
+            "routing",
+            "<listeners><listener name='l' port='1' pasword='x'/></listeners>",
+            "nearest valid name is \"password\"",
+        ),
         ("routing", "<listeners><listener name='l' port='70000'/></listeners>", "from 0 to 65535"),
-        ("routing", "<listeners><listener name='l' port='4300'/></listeners>", "both use port 4300"),
-        ("routing", "<listeners><listener name='l' port='${env:UNSET}'/></listeners>", "\"UNSET\" is not set"),
-        ("routing", "<listeners><listener name='l' port='1' password=''/></listeners>", "password is empty"),
-        ("routing", "<connectors><connector name='c' hostname='h:1' port='1'/></connectors>", "without a port"),
-        ("routing", "<connectors><connector name='c' hostname='h' port='1' socketfactory-class='x'/></connectors>", "cannot honour"),
+        (
+            "routing",
+            "<listeners><listener name='l' port='4300'/></listeners>",
+            "both use port 4300",
+        ),
+        (
+            "routing",
+            "<listeners><listener name='l' port='${env:UNSET}'/></listeners>",
+            "\"UNSET\" is not set",
+        ),
+        (
+            "routing",
+            "<listeners><listener name='l' port='1' password=''/></listeners>",
+            "password is empty",
+        ),
+        (
+            "routing",
+            "<connectors><connector name='c' hostname='h:1' port='1'/></connectors>",
+            "without a port",
+        ),
+        (
+            "routing",
+            "<connectors><connector name='c' hostname='h' port='1' socketfactory-class='x'/></connectors>",
+            "cannot honour",
+        ),
         ("store", "<cache max-sise='1'/>", "nearest valid name is \"max-size\""),
         ("store", "<transaction-log force-sync='no'/>", "one of true, false"),
     ] {
         let report = parse_bytes(in_swiftlet(swiftlet, inside).as_bytes()).unwrap_err().to_string();
-        assert!(report.starts_with("routerconfig.xml:3: error: ") && report.contains(cause), "{report}");
+        assert!(
+            report.starts_with("routerconfig.xml:3: error: ") && report.contains(cause),
+            "{report}"
+        );
     }
     let report = parse_bytes(in_swiftlet("topicmanger", "").as_bytes()).unwrap_err().to_string();
     assert!(report.contains("nearest valid name is \"sys$topicmanager\""), "{report}");
@@ -131,22 +178,38 @@ fn overlays_apply_in_order_and_paths_start_at_the_file() {
         std::fs::write(folder.path().join(name), xml).unwrap();
         folder.path().join(name)
     };
-    let connectors = |inside: &str| in_swiftlet("routing", &format!("<connectors{inside}</connectors>"));
-    let connector = |name: &str, port: u16, rest: &str| format!("<connector name='{name}' hostname='h' port='{port}' {rest}/>");
-    let base: String = ["a", "b", "c", "d"].map(|name| connector(name, 1, "enabled='false'")).concat();
-    let changes = [("a", "_op='add'"), ("b", "_op='remove'"), ("c", "_op='replace'"), ("d", ""), ("e", "_op='add'")]
-        .map(|(name, operation)| connector(name, 2, operation));
+    let connectors =
+        |inside: &str| in_swiftlet("routing", &format!("<connectors{inside}</connectors>"));
+    let connector = |name: &str, port: u16, rest: &str| {
+        format!("<connector name='{name}' hostname='h' port='{port}' {rest}/>")
+    };
+    let base: String =
+        ["a", "b", "c", "d"].map(|name| connector(name, 1, "enabled='false'")).concat();
+    let changes = [
+        ("a", "_op='add'"),
+        ("b", "_op='remove'"),
+        ("c", "_op='replace'"),
+        ("d", ""),
+        ("e", "_op='add'"),
+    ]
+    .map(|(name, operation)| connector(name, 2, operation));
     let mut source = Source {
         file: Some(write("base.xml", &connectors(&format!(">{base}")))),
         overlays: vec![write("one.xml", &connectors(&format!(">{}", changes.concat())))],
     };
     let summary = |source: &Source| {
         let connectors = source.load().unwrap().0.routing.connectors;
-        connectors.iter().map(|c| format!("{}:{}:{}", c.name, c.port, c.enabled)).collect::<Vec<_>>().join(" ")
+        connectors
+            .iter()
+            .map(|c| format!("{}:{}:{}", c.name, c.port, c.enabled))
+            .collect::<Vec<_>>()
+            .join(" ")
     };
     assert_eq!(summary(&source), "a:1:false c:2:true d:2:false e:2:true");
     assert_eq!(source.load().unwrap().0.store.path, folder.path().join("data/r"));
-    source.overlays.push(write("two.xml", &connectors(&format!(" _op='clear'>{}", connector("f", 3, "")))));
+    source
+        .overlays
+        .push(write("two.xml", &connectors(&format!(" _op='clear'>{}", connector("f", 3, "")))));
     assert_eq!(summary(&source), "f:3:true");
     source.overlays.push(write("three.xml", &connectors("><connector name='f' port='x'/>")));
     assert!(source.load().unwrap_err().to_string().contains("three.xml:3: error"));

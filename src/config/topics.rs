@@ -93,20 +93,26 @@ pub struct TopicSettings {
 impl TopicSettings {
     pub(super) fn read(swiftlet: &Reader<'_>, own_name: &RouterName) -> Self {
         let max_message_bytes = swiftlet.number("max-message-size", 1..=LARGEST_MAX_MESSAGE_BYTES);
-        let mut announce_filters = swiftlet.list("announce-filters", "router-name-filter", AnnounceFilter::read);
+        let mut announce_filters =
+            swiftlet.list("announce-filters", "router-name-filter", AnnounceFilter::read);
         announce_filters.sort_by(|a, b| a.name.cmp(&b.name));
         let conditions = swiftlet.list("slow-subscriber-conditions", "topic", |reader, _| {
             let condition = SlowCondition::read(reader);
             Some((root_name(reader)?, condition))
         });
-        let statics = swiftlet.list("static-remote-router-subscriptions", "static-remote-router-subscription", |reader, _| {
-            read_static_subscriptions(reader, own_name)
-        });
+        let statics = swiftlet.list(
+            "static-remote-router-subscriptions",
+            "static-remote-router-subscription",
+            |reader, _| read_static_subscriptions(reader, own_name),
+        );
         Self {
             flow_control: swiftlet.flag("flowcontrol-enabled").unwrap_or(true),
             direct_selection: swiftlet.flag("direct-subscriber-selection").unwrap_or(true),
             max_message_bytes: max_message_bytes.unwrap_or(DEFAULT_MAX_MESSAGE_BYTES) as usize,
-            topics: swiftlet.list("topics", "topic", |reader, _| read_topic(reader)).into_iter().collect(),
+            topics: swiftlet
+                .list("topics", "topic", |reader, _| read_topic(reader))
+                .into_iter()
+                .collect(),
             durables: read_durables(swiftlet),
             announce_filters,
             conditions: conditions.into_iter().collect(),
@@ -156,11 +162,20 @@ fn read_durables(swiftlet: &Reader<'_>) -> BTreeMap<DurableName, DeclaredDurable
             let selector = reader.parsed("selector", Selector::parse).flatten();
             let no_local = reader.flag("nolocal").unwrap_or(false);
             let pattern = reader.parsed(reader.required("topic"), Pattern::dotted)?;
-            let name = DurableName::new(client?, &name?).map_err(|error| reader.error(error)).ok()?;
+            let name =
+                DurableName::new(client?, &name?).map_err(|error| reader.error(error)).ok()?;
             if label != name.to_string() {
-                reader.warn(format!("clientid and durablename make this the durable {:?}", name.to_string()));
+                reader.warn(format!(
+                    "clientid and durablename make this the durable {:?}",
+                    name.to_string()
+                ));
             }
-            let durable = DeclaredDurable { pattern, selector, no_local, location: reader.location().clone() };
+            let durable = DeclaredDurable {
+                pattern,
+                selector,
+                no_local,
+                location: reader.location().clone(),
+            };
             let first = durables.insert(name, durable)?;
             reader.error(format!("this durable is already declared at {}", first.location));
             None::<()>
@@ -173,13 +188,15 @@ fn read_static_subscriptions(
     reader: &Reader<'_>,
     own_name: &RouterName,
 ) -> Option<(RouterName, BTreeMap<String, StaticSubscription>)> {
-    let roots = reader.list("static-topic-subscriptions", "static-topic-subscription", |reader, _| {
-        let keep_on_unsubscribe = reader.flag("keep-on-unsubscribe").unwrap_or(false);
-        Some((root_name(reader)?, StaticSubscription { keep_on_unsubscribe }))
-    });
+    let roots =
+        reader.list("static-topic-subscriptions", "static-topic-subscription", |reader, _| {
+            let keep_on_unsubscribe = reader.flag("keep-on-unsubscribe").unwrap_or(false);
+            Some((root_name(reader)?, StaticSubscription { keep_on_unsubscribe }))
+        });
     let router = reader.parsed("name", RouterName::new)?;
     if router == *own_name {
-        reader.warn("this is the router's own name, so it is unused; name the router to publish to");
+        reader
+            .warn("this is the router's own name, so it is unused; name the router to publish to");
         return None;
     }
     Some((router, roots.into_iter().collect()))
@@ -187,7 +204,8 @@ fn read_static_subscriptions(
 
 impl AnnounceFilter {
     fn read(reader: &Reader<'_>, name: String) -> Option<Self> {
-        let include = reader.choice("filter-type", &[("include", true), ("exclude", false)]).unwrap_or(false);
+        let include =
+            reader.choice("filter-type", &[("include", true), ("exclude", false)]).unwrap_or(false);
         let roots = reader.list("topic-filters", "topic-name-filter", |entry, name| {
             if Pattern::dotted(&name).is_ok_and(|pattern| pattern.levels().len() > 1) {
                 entry.warn("only root topics are tested, so this entry does not match the topic that it names");
@@ -205,21 +223,31 @@ impl SlowCondition {
         ("persistent", PersistenceMode::Persistent),
         ("non_persistent", PersistenceMode::NonPersistent),
     ];
-    pub(super) const TYPES: [(&str, SubscriptionType); 3] =
-        [("all", SubscriptionType::All), ("local", SubscriptionType::Local), ("remote", SubscriptionType::Remote)];
+    pub(super) const TYPES: [(&str, SubscriptionType); 3] = [
+        ("all", SubscriptionType::All),
+        ("local", SubscriptionType::Local),
+        ("remote", SubscriptionType::Remote),
+    ];
 
     fn read(reader: &Reader<'_>) -> Self {
         Self {
             max_messages: reader.number("max-messages", 1..=i64::MAX).unwrap_or(500) as u64,
-            persistence: reader.choice("persistence-mode", &Self::MODES).unwrap_or(PersistenceMode::NonPersistent),
-            subscriptions: reader.choice("subscription-type", &Self::TYPES).unwrap_or(SubscriptionType::All),
-            disconnect_non_durable: reader.flag("disconnect-non-durable-subscriber").unwrap_or(false),
+            persistence: reader
+                .choice("persistence-mode", &Self::MODES)
+                .unwrap_or(PersistenceMode::NonPersistent),
+            subscriptions: reader
+                .choice("subscription-type", &Self::TYPES)
+                .unwrap_or(SubscriptionType::All),
+            disconnect_non_durable: reader
+                .flag("disconnect-non-durable-subscriber")
+                .unwrap_or(false),
             delete_durable: reader.flag("disconnect-delete-durable-subscriber").unwrap_or(false),
         }
     }
 
     pub fn covers(&self, persistent: bool, remote: bool) -> bool {
-        let other_mode = if persistent { PersistenceMode::NonPersistent } else { PersistenceMode::Persistent };
+        let other_mode =
+            if persistent { PersistenceMode::NonPersistent } else { PersistenceMode::Persistent };
         let other_type = if remote { SubscriptionType::Local } else { SubscriptionType::Remote };
         self.persistence != other_mode && self.subscriptions != other_type
     }

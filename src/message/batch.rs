@@ -213,7 +213,13 @@ mod tests {
         let plain = Draft::new(topic.as_topic(), Class::from_code(19).unwrap(), b"plain");
         let mut builder = BatchBuilder::default();
         builder.push(&plain);
-        builder.push(&Draft { time: Millis(3), expiry: Millis(9), fields: &FIELDS, body: b"rich", ..plain });
+        builder.push(&Draft {
+            time: Millis(3),
+            expiry: Millis(9),
+            fields: &FIELDS,
+            body: b"rich",
+            ..plain
+        });
         builder.push(&Draft { body: b"", ..plain });
         builder.finish()
     }

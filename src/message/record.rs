@@ -22,8 +22,8 @@ const FIXED_BYTES: usize = 4 + 1 + 8 + 2;
 pub struct Priority(u8);
 
 impl Priority {
-    pub fn new(value: u32) -> Option<Self> {
-        (value <= 9).then_some(Self(value as u8))
+    pub const fn new(value: u32) -> Option<Self> {
+        if value <= 9 { Some(Self(value as u8)) } else { None }
     }
 
     pub fn get(self) -> u8 {

@@ -84,12 +84,13 @@ fn look_up<'a>(identifier: &Identifier, message: &Message<'a>) -> Value<'a> {
         Identifier::DeliveryMode => Some(Value::Text("NON_PERSISTENT")),
         Identifier::Priority => Some(Value::Int(message.class.priority.get().into())),
         Identifier::Timestamp => Some(Value::Int(message.time.0 as i64)),
-        Identifier::Expiration => Some(Value::Int(message.expiry.unless_never().unwrap_or(0) as i64)),
+        Identifier::Expiration => {
+            Some(Value::Int(message.expiry.unless_never().unwrap_or(0) as i64))
+        }
         Identifier::MessageId | Identifier::CorrelationId | Identifier::Type => {
             message.fields().find_map(|field| match (identifier, field) {
-                (Identifier::MessageId, Field::Id(text)) | (Identifier::Type, Field::Type(text)) => {
-                    Some(Value::Text(text))
-                }
+                (Identifier::MessageId, Field::Id(text))
+                | (Identifier::Type, Field::Type(text)) => Some(Value::Text(text)),
                 (Identifier::CorrelationId, Field::CorrelationId(bytes)) => {
                     Some(str::from_utf8(bytes).map_or(Value::Bytes(bytes), Value::Text))
                 }

@@ -54,7 +54,9 @@ fn token(text: &str) -> Result<(Token<'_>, usize), String> {
     }
     Err(match text.chars().next().unwrap_or_default() {
         '!' => "write <> for \"not equal\" and NOT for negation".into(),
-        '"' | '‘' | '’' | '“' | '”' => "strings take plain single quotes, as in 'text'".into(),
+        '"' | '‘' | '’' | '“' | '”' => {
+            "strings take plain single quotes, as in 'text'".into()
+        }
         '&' | '|' => "write AND or OR".into(),
         other => format!("{other:?} has no meaning here"),
     })

@@ -35,9 +35,10 @@ type Parsed = Result<Expr, Fault>;
 
 fn require(kind: Kind, expr: Expr, offset: usize) -> Parsed {
     match expr.kind() {
-        Some(found) if found != kind => {
-            Err(Fault(offset, format!("expected {}, found {}", kind.described(), found.described())))
-        }
+        Some(found) if found != kind => Err(Fault(
+            offset,
+            format!("expected {}, found {}", kind.described(), found.described()),
+        )),
         _ => Ok(expr),
     }
 }
@@ -83,7 +84,10 @@ impl<'a> Parser<'a> {
 
     fn nested(&mut self, rule: impl FnOnce(&mut Self) -> Parsed) -> Parsed {
         if self.depth == MAX_SELECTOR_DEPTH {
-            return Err(Fault(self.offset(), format!("nested more than {MAX_SELECTOR_DEPTH} deep")));
+            return Err(Fault(
+                self.offset(),
+                format!("nested more than {MAX_SELECTOR_DEPTH} deep"),
+            ));
         }
         self.depth += 1;
         let expr = rule(self);

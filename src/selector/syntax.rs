@@ -63,10 +63,24 @@ pub enum Expr {
     /// The first operand, then each operator with its operand, from left to right.
     Calculate(Box<Expr>, Vec<(Arithmetic, Expr)>),
     /// The value, the lower bound and the upper bound.
-    Between { operands: Box<[Expr; 3]>, negated: bool },
-    In { subject: Identifier, choices: HashSet<String>, negated: bool },
-    Like { subject: Identifier, pattern: Like, negated: bool },
-    IsNull { subject: Identifier, negated: bool },
+    Between {
+        operands: Box<[Expr; 3]>,
+        negated: bool,
+    },
+    In {
+        subject: Identifier,
+        choices: HashSet<String>,
+        negated: bool,
+    },
+    Like {
+        subject: Identifier,
+        pattern: Like,
+        negated: bool,
+    },
+    IsNull {
+        subject: Identifier,
+        negated: bool,
+    },
 }
 
 /// What is known of an expression's type before there is a message.

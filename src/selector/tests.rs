@@ -149,10 +149,14 @@ fn conditions() -> impl Strategy<Value = (String, u8)> {
     fn test(a: Option<i64>, b: Option<i64>, holds: fn(&i64, &i64) -> bool) -> u8 {
         a.zip(b).map_or(1, |(a, b)| 2 * u8::from(holds(&a, &b)))
     }
-    let comparison = (numbers(), 0..6usize, numbers()).prop_map(|((left, a), which, (right, b))| {
-        let holds = [i64::eq, i64::ne, i64::lt, i64::le, i64::gt, i64::ge][which];
-        (format!("{left} {} {right}", ["=", "<>", "<", "<=", ">", ">="][which]), test(a, b, holds))
-    });
+    let comparison =
+        (numbers(), 0..6usize, numbers()).prop_map(|((left, a), which, (right, b))| {
+            let holds = [i64::eq, i64::ne, i64::lt, i64::le, i64::gt, i64::ge][which];
+            (
+                format!("{left} {} {right}", ["=", "<>", "<", "<=", ">", ">="][which]),
+                test(a, b, holds),
+            )
+        });
     let between = (numbers(), numbers(), numbers()).prop_map(|((x, a), (low, b), (high, c))| {
         (format!("{x} between {low} and {high}"), test(a, b, i64::ge).min(test(a, c, i64::le)))
     });
@@ -165,7 +169,8 @@ fn conditions() -> impl Strategy<Value = (String, u8)> {
         ("absent LIKE '%'", 1),
         ("absent IS NULL", 2),
     ]);
-    let leaf = prop_oneof![comparison, between, fixed.prop_map(|(text, truth)| (text.into(), truth))];
+    let leaf =
+        prop_oneof![comparison, between, fixed.prop_map(|(text, truth)| (text.into(), truth))];
     leaf.prop_recursive(4, 16, 3, |inner| {
         prop_oneof![
             inner.clone().prop_map(|(text, truth)| (format!("(NOT {text})"), 2 - truth)),

@@ -11,7 +11,9 @@ use super::engine::{Engine, Write};
 use super::error::StoreError;
 use super::key::{Key, Space};
 use super::mutation::{Append, Mutation, Place, QueueId, Seq, Settle};
-use super::record::{BandState, EntryRecord, Garbage, HeldShare, Holders, Holding, QueueState, Totals};
+use super::record::{
+    BandState, EntryRecord, Garbage, HeldShare, Holders, Holding, QueueState, Totals,
+};
 use super::table::Table;
 use crate::message::{Batch, Class, Millis, Ranges};
 
@@ -85,7 +87,9 @@ impl Applier<'_> {
                     self.leave_as_garbage(*id, &band)?;
                 }
             }
-            Mutation::Attach(id) => self.queue(*id)?.iter_mut().for_each(|state| state.attached = true),
+            Mutation::Attach(id) => {
+                self.queue(*id)?.iter_mut().for_each(|state| state.attached = true)
+            }
             Mutation::Detach(id, doubtful) => {
                 if let Some(state) = self.queue(*id)? {
                     state.attached = false;
@@ -111,7 +115,11 @@ impl Applier<'_> {
                 positions: share.positions.to_bounds(),
                 settled: Vec::new(),
                 expiry: share.earliest_expiry.unless_never(),
-                holding: Some(if sole { Holding::Sole(block_bytes) } else { Holding::Share(index) }),
+                holding: Some(if sole {
+                    Holding::Sole(block_bytes)
+                } else {
+                    Holding::Share(index)
+                }),
             };
             let mut queues = 0;
             for &queue in &share.queues {
@@ -126,7 +134,11 @@ impl Applier<'_> {
                 queues += 1;
             }
             holders.wanted_bytes += if queues > 0 { share.bytes } else { 0 };
-            holders.shares.push(HeldShare { queues, bytes: share.bytes, positions: entry.positions });
+            holders.shares.push(HeldShare {
+                queues,
+                bytes: share.bytes,
+                positions: entry.positions,
+            });
         }
         if holders.wanted_bytes == 0 {
             return Ok(());
@@ -179,13 +191,17 @@ impl Applier<'_> {
         self.index_expiry(place, entry.expiry, None);
         let malformed = || Key::entry(place).malformed();
         match entry.holding.ok_or_else(malformed)? {
-            Holding::Sole(bytes) => self.replace_block(Key::block(entry.root, place.seq), bytes, None),
+            Holding::Sole(bytes) => {
+                self.replace_block(Key::block(entry.root, place.seq), bytes, None)
+            }
             Holding::Share(index) => {
-                let holders = self.holders.slot(Key::holders(place.seq))?.as_mut().ok_or_else(malformed)?;
+                let holders =
+                    self.holders.slot(Key::holders(place.seq))?.as_mut().ok_or_else(malformed)?;
                 let share = holders.shares.get_mut(index as usize).ok_or_else(malformed)?;
                 share.queues = share.queues.checked_sub(1).ok_or_else(malformed)?;
                 if share.queues == 0 {
-                    holders.wanted_bytes = holders.wanted_bytes.saturating_sub(std::mem::take(share).bytes);
+                    holders.wanted_bytes =
+                        holders.wanted_bytes.saturating_sub(std::mem::take(share).bytes);
                     self.shrink_block(entry.root, place.seq)?;
                 }
             }
@@ -236,7 +252,9 @@ impl Applier<'_> {
     /// Reads only garbage left by earlier groups, all of whose entries are in the engine.
     fn collect(&mut self) -> Result<(), StoreError> {
         let mut allowance = COLLECT_ENTRIES;
-        for (key, garbage) in self.engine.records::<Garbage>(Key::new(Space::Garbage).all_below(), allowance)? {
+        for (key, garbage) in
+            self.engine.records::<Garbage>(Key::new(Space::Garbage).all_below(), allowance)?
+        {
             let end = key.entry_place()?;
             let from = Key::entry(Place { seq: Seq(garbage.from), ..end });
             let entries = self.engine.scan(from..Key::entry(end), allowance)?;
@@ -263,7 +281,11 @@ fn take_band(state: &mut QueueState, class: Class) -> Option<BandState> {
 
 fn band_for(state: &mut QueueState, class: Class, head: Seq) -> &mut BandState {
     let index = state.band_index(class).unwrap_or_else(|| {
-        state.bands.push(BandState { class: class.code().into(), head: head.0, ..BandState::default() });
+        state.bands.push(BandState {
+            class: class.code().into(),
+            head: head.0,
+            ..BandState::default()
+        });
         state.bands.len() - 1
     });
     &mut state.bands[index]

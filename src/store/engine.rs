@@ -37,7 +37,10 @@ pub trait Engine: Send + Sync {
 }
 
 impl dyn Engine + '_ {
-    pub(super) fn record<R: prost::Message + Default>(&self, key: &Key) -> Result<Option<R>, StoreError> {
+    pub(super) fn record<R: prost::Message + Default>(
+        &self,
+        key: &Key,
+    ) -> Result<Option<R>, StoreError> {
         Ok(self.get(key)?.map(R::decode).transpose()?)
     }
 
@@ -50,7 +53,10 @@ impl dyn Engine + '_ {
         keys: Range<Key>,
         limit: usize,
     ) -> Result<Vec<(Key, R)>, StoreError> {
-        self.scan(keys, limit)?.into_iter().map(|(key, value)| Ok((key, R::decode(value)?))).collect()
+        self.scan(keys, limit)?
+            .into_iter()
+            .map(|(key, value)| Ok((key, R::decode(value)?)))
+            .collect()
     }
 
     pub(super) fn is_empty(&self) -> Result<bool, StoreError> {

@@ -4,7 +4,9 @@ use crate::message::Malformed;
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum StoreError {
-    #[error("the store is locked by another router; stop that one, or give this one its own --data")]
+    #[error(
+        "the store is locked by another router; stop that one, or give this one its own --data"
+    )]
     Locked,
     #[error("the store is damaged: {0}. Nothing was deleted; restore it from a backup")]
     Damaged(String),

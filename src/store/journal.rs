@@ -62,7 +62,12 @@ pub struct Journal {
 
 impl Journal {
     pub(super) fn new(next_seq: Seq) -> Self {
-        Self { state: Mutex::default(), work: Condvar::new(), next_seq: next_seq.0.into(), committed: 0.into() }
+        Self {
+            state: Mutex::default(),
+            work: Condvar::new(),
+            next_seq: next_seq.0.into(),
+            committed: 0.into(),
+        }
     }
 
     /// Takes `count` numbers that are above all taken before, in this run or an earlier one.
@@ -186,7 +191,9 @@ impl Journal {
     pub fn next_group(&self) -> Option<Group> {
         let mut state = self.state.lock();
         self.work.wait_while(&mut state, |state| state.staged.is_none() && !state.closed);
-        let lingers = |state: &mut State| !state.closed && state.staged.as_ref().is_some_and(|group| !group.prompt);
+        let lingers = |state: &mut State| {
+            !state.closed && state.staged.as_ref().is_some_and(|group| !group.prompt)
+        };
         self.work.wait_while_for(&mut state, lingers, LINGER);
         drop(state);
         self.take_group()
@@ -205,7 +212,8 @@ impl Journal {
     }
 
     fn wake_committed(&self, mut state: parking_lot::MutexGuard<'_, State>) {
-        let due: Vec<_> = state.waiting.extract_if(.., |(ticket, _)| self.is_committed(*ticket)).collect();
+        let due: Vec<_> =
+            state.waiting.extract_if(.., |(ticket, _)| self.is_committed(*ticket)).collect();
         drop(state);
         due.into_iter().for_each(|(_, waker)| waker.wake());
     }

@@ -75,7 +75,8 @@ impl Key {
 
     /// The number under which a root topic's blocks lie together (FNV-1a). Roots may share one.
     pub fn root_number(root: &str) -> u32 {
-        root.bytes().fold(0x811c_9dc5, |hash, byte| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193))
+        root.bytes()
+            .fold(0x811c_9dc5, |hash, byte| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193))
     }
 
     /// Where the entries that expire from `time` on begin.

@@ -71,11 +71,16 @@ pub struct Store {
     engine: Arc<dyn Engine>,
     journal: Journal,
     incarnation: Incarnation,
+    first_seq: Seq,
 }
 
 impl Store {
     /// Opens the store of `router`. An empty one takes `fresh` as its incarnation.
-    pub fn open(engine: Arc<dyn Engine>, router: &str, fresh: Incarnation) -> Result<Self, StoreError> {
+    pub fn open(
+        engine: Arc<dyn Engine>,
+        router: &str,
+        fresh: Incarnation,
+    ) -> Result<Self, StoreError> {
         let identity = match engine.record::<Identity>(&Key::new(Space::Identity))? {
             Some(identity) => identity,
             None if engine.is_empty()? => {
@@ -96,11 +101,21 @@ impl Store {
             Write::record(Key::new(Space::Totals), &totals),
         ])?;
         let journal = Journal::new(Seq(totals.next_seq));
-        Ok(Self { engine, journal, incarnation: Incarnation(identity.incarnation) })
+        Ok(Self {
+            engine,
+            journal,
+            incarnation: Incarnation(identity.incarnation),
+            first_seq: Seq(totals.next_seq),
+        })
     }
 
     pub fn incarnation(&self) -> Incarnation {
         self.incarnation
+    }
+
+    /// A number that differs each time a store is opened.
+    pub fn run(&self) -> u64 {
+        self.incarnation.0 ^ self.first_seq.0
     }
 
     pub fn journal(&self) -> &Journal {
@@ -156,7 +171,12 @@ impl Store {
         let queues = definitions.into_iter().map(|(key, definition)| {
             let id = key.queue_id()?;
             let state: QueueState = self.engine.required(&Key::queue_state(id))?;
-            Ok(StoredQueue { id, definition, backlogs: state.backlogs()?, attached: state.attached })
+            Ok(StoredQueue {
+                id,
+                definition,
+                backlogs: state.backlogs()?,
+                attached: state.attached,
+            })
         });
         queues.collect()
     }
@@ -173,10 +193,13 @@ impl Store {
         let key = |seq| Key::entry(Place { queue, class, seq });
         let mut entries = Vec::new();
         let mut bytes = 0;
-        for (key, record) in self.records::<EntryRecord>(key(seqs.start)..key(seqs.end), MAX_ENTRIES)? {
+        for (key, record) in
+            self.records::<EntryRecord>(key(seqs.start)..key(seqs.end), MAX_ENTRIES)?
+        {
             let seq = key.entry_place()?.seq;
             let block = self.engine.get(&Key::block(record.root, seq))?;
-            let block = block.ok_or_else(|| StoreError::Damaged(format!("block {seq} is missing")))?;
+            let block =
+                block.ok_or_else(|| StoreError::Damaged(format!("block {seq} is missing")))?;
             let batch = Batch::decode(&block, &Ranges::from_bounds(&record.positions))?;
             bytes += block.len() as u64;
             let unsettled = Ranges::from_bounds(&record.settled).gaps(0..batch.len());
@@ -189,7 +212,11 @@ impl Store {
     }
 
     /// Up to `limit` entries in the order of their earliest expiry, from `from` on.
-    pub fn expiries(&self, from: Key, limit: usize) -> Result<Vec<(Key, Millis, Place)>, StoreError> {
+    pub fn expiries(
+        &self,
+        from: Key,
+        limit: usize,
+    ) -> Result<Vec<(Key, Millis, Place)>, StoreError> {
         let found = self.engine.scan(from..Key::new(Space::Expiry).all_below().end, limit)?;
         let parsed = found.into_iter().map(|(key, _)| {
             let (time, place) = key.expiry_parts()?;

@@ -65,7 +65,8 @@ impl BandState {
     pub fn backlog(&self) -> Result<Backlog, StoreError> {
         let class = Class::from_code(self.class);
         Ok(Backlog {
-            class: class.ok_or_else(|| StoreError::Damaged("a queue has an unknown class".into()))?,
+            class: class
+                .ok_or_else(|| StoreError::Damaged("a queue has an unknown class".into()))?,
             seqs: Seq(self.head)..Seq(self.end),
             tally: Tally { count: self.count, bytes: self.bytes },
             doubtful: self.doubtful.min(self.count),

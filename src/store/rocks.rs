@@ -46,7 +46,9 @@ pub struct RocksEngine {
 impl From<rocksdb::Error> for StoreError {
     fn from(error: rocksdb::Error) -> Self {
         match error.kind() {
-            ErrorKind::IOError if !error.as_ref().contains("No such file") => Self::Io(error.into()),
+            ErrorKind::IOError if !error.as_ref().contains("No such file") => {
+                Self::Io(error.into())
+            }
             _ => Self::Damaged(error.into()),
         }
     }
@@ -102,8 +104,12 @@ impl RocksEngine {
     pub fn open(folder: &Path, options: RocksOptions) -> Result<Self, StoreError> {
         fs::create_dir_all(folder)?;
         let committed_path: PathBuf = folder.join("committed");
-        let committed =
-            File::options().read(true).write(true).create(true).truncate(false).open(&committed_path)?;
+        let committed = File::options()
+            .read(true)
+            .write(true)
+            .create(true)
+            .truncate(false)
+            .open(&committed_path)?;
         committed.try_lock().map_err(|error| match error {
             fs::TryLockError::WouldBlock => StoreError::Locked,
             fs::TryLockError::Error(error) => error.into(),
@@ -158,7 +164,9 @@ impl RocksEngine {
     }
 
     fn flush(&self) -> Result<(), StoreError> {
-        [RECORDS, BLOCKS].into_iter().try_for_each(|name| Ok(self.db.flush_cf(self.family(name)?)?))
+        [RECORDS, BLOCKS]
+            .into_iter()
+            .try_for_each(|name| Ok(self.db.flush_cf(self.family(name)?)?))
     }
 }
 
@@ -173,12 +181,15 @@ impl Engine for RocksEngine {
         options.set_iterate_upper_bound(keys.end.0);
         let from = rocksdb::IteratorMode::From(keys.start.as_bytes(), rocksdb::Direction::Forward);
         let found = self.db.iterator_opt(from, options).take(limit);
-        Ok(found.map(|item| item.map(|(key, value)| (Key(key.into()), value.into()))).collect::<Result<_, _>>()?)
+        Ok(found
+            .map(|item| item.map(|(key, value)| (Key(key.into()), value.into())))
+            .collect::<Result<_, _>>()?)
     }
 
     fn write(&self, writes: Vec<Write>) -> Result<(), StoreError> {
         let (records, blocks) = (self.family(RECORDS)?, self.family(BLOCKS)?);
-        let size = |Write(key, value): &Write| 16 + key.0.len() + value.as_ref().map_or(0, Bytes::len);
+        let size =
+            |Write(key, value): &Write| 16 + key.0.len() + value.as_ref().map_or(0, Bytes::len);
         let mut batch = WriteBatch::with_capacity_bytes(writes.iter().map(size).sum());
         for Write(key, value) in writes {
             let family = if key.is_in(Space::Block) { blocks } else { records };
@@ -217,7 +228,12 @@ impl Engine for RocksEngine {
             let mut options = CompactOptions::default();
             options.set_bottommost_level_compaction(BottommostLevelCompaction::ForceOptimized);
             for name in [BLOCKS, RECORDS] {
-                self.db.compact_range_cf_opt(self.family(name)?, None::<&[u8]>, None::<&[u8]>, &options);
+                self.db.compact_range_cf_opt(
+                    self.family(name)?,
+                    None::<&[u8]>,
+                    None::<&[u8]>,
+                    &options,
+                );
             }
         }
         Ok(())

@@ -67,10 +67,16 @@ fn a_body_is_stored_once_and_goes_with_its_last_reader() {
     settle(&store, 2, 0..40);
     assert_eq!(store.stored_bytes(), Ok(20_000));
     assert_eq!(entries(&store, 2)[0].unsettled, (40..100).into());
-    assert_eq!(store.queues::<()>().unwrap()[2].backlogs[0].tally, Tally { count: 60, bytes: 12_000 });
+    assert_eq!(
+        store.queues::<()>().unwrap()[2].backlogs[0].tally,
+        Tally { count: 60, bytes: 12_000 }
+    );
     settle(&store, 2, 40..100);
     assert_eq!(store.stored_bytes(), Ok(0));
-    assert_eq!([Space::Block, Space::Holders, Space::Entry].map(|space| engine.count(space)), [0; 3]);
+    assert_eq!(
+        [Space::Block, Space::Holders, Space::Entry].map(|space| engine.count(space)),
+        [0; 3]
+    );
 }
 
 #[test]
@@ -125,7 +131,10 @@ fn files(folder: &Path) -> impl Iterator<Item = PathBuf> {
 }
 
 fn log_of(folder: &Path) -> PathBuf {
-    files(folder).filter(|path| path.extension().is_some_and(|ending| ending == "log")).max().unwrap()
+    files(folder)
+        .filter(|path| path.extension().is_some_and(|ending| ending == "log"))
+        .max()
+        .unwrap()
 }
 
 #[test]
@@ -143,7 +152,9 @@ fn damage_is_reported_every_time_and_never_taken_for_an_empty_store() {
             log[30_000] ^= 1;
             fs::write(log_of(folder), log).unwrap();
         },
-        |folder| fs::File::options().write(true).open(log_of(folder)).unwrap().set_len(50_000).unwrap(),
+        |folder| {
+            fs::File::options().write(true).open(log_of(folder)).unwrap().set_len(50_000).unwrap()
+        },
         |folder| fs::remove_file(log_of(folder)).unwrap(),
         |folder| fs::remove_file(folder.join("rocksdb/CURRENT")).unwrap(),
         |folder| fs::remove_dir_all(folder.join("rocksdb")).unwrap(),
@@ -157,7 +168,10 @@ fn damage_is_reported_every_time_and_never_taken_for_an_empty_store() {
         damage(folder.path());
         for _ in 0..3 {
             let error = on_disk(folder.path()).err();
-            assert!(matches!(error, Some(StoreError::Damaged(_) | StoreError::LostWrites(_))), "{index}: {error:?}");
+            assert!(
+                matches!(error, Some(StoreError::Damaged(_) | StoreError::LostWrites(_))),
+                "{index}: {error:?}"
+            );
         }
     }
 }
@@ -166,7 +180,8 @@ fn damage_is_reported_every_time_and_never_taken_for_an_empty_store() {
 fn disk_space_comes_back_once_a_backlog_is_gone() {
     let folder = tempfile::tempdir().unwrap();
     let store = on_disk(folder.path()).unwrap();
-    let used_bytes = || files(folder.path()).filter_map(|path| Some(path.metadata().ok()?.len())).sum::<u64>();
+    let used_bytes =
+        || files(folder.path()).filter_map(|path| Some(path.metadata().ok()?.len())).sum::<u64>();
     commit(&store, define(0..1).chain((0..1000).map(|_| append(&[(0..100, &[0])]))));
     assert!(used_bytes() > 20_000_000);
     commit(&store, [Mutation::Discard(QueueId(0), class())]);

@@ -19,12 +19,13 @@ impl Writer {
     pub fn start(store: &Arc<Store>) -> Result<Self, StoreError> {
         let mut writer = Self { store: store.clone(), committer: None, maintainer: None };
         let (own, span) = (store.clone(), tracing::Span::current());
-        writer.committer = Some(thread::Builder::new().name("journal".into()).spawn(move || {
-            let _span = span.enter();
-            while let Some(group) = own.journal.next_group() {
-                own.commit(group);
-            }
-        })?);
+        writer.committer =
+            Some(thread::Builder::new().name("journal".into()).spawn(move || {
+                let _span = span.enter();
+                while let Some(group) = own.journal.next_group() {
+                    own.commit(group);
+                }
+            })?);
         let (own, span) = (store.clone(), tracing::Span::current());
         let (stop, stopped) = mpsc::channel();
         let maintainer = thread::Builder::new().name("reclaim".into()).spawn(move || {

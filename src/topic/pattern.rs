@@ -12,7 +12,7 @@ pub enum Level {
 }
 
 impl Level {
-    fn matches(&self, level: &str) -> bool {
+    pub(super) fn matches(&self, level: &str) -> bool {
         match self {
             Self::Literal(literal) => **literal == *level,
             Self::Like(like) => like.matches(level),
@@ -81,6 +81,14 @@ impl Pattern {
         Ok(Self { levels: levels.collect::<Result<_, _>>()?, reach })
     }
 
+    /// One topic and nothing else. It is for filing in a trie, and may have no spelling.
+    pub fn exactly(topic: Topic<'_>) -> Self {
+        Self {
+            levels: topic.levels().map(|level| Level::Literal(level.into())).collect(),
+            reach: Reach::Exact,
+        }
+    }
+
     /// Everything under one root topic.
     pub fn whole_root(root: &str) -> Self {
         Self { levels: [Level::Literal(root.into())].into(), reach: Reach::Related }
@@ -121,6 +129,12 @@ impl Pattern {
         self.levels.iter().any(|level| level.literal().is_none())
     }
 
+    /// Whether some topic under `root` matches.
+    pub fn reaches_root(&self, root: &str) -> bool {
+        (self.root().is_some() || !is_hidden_from_wildcards(root))
+            && self.levels.first().is_none_or(|level| level.matches(root))
+    }
+
     pub fn matches(&self, topic: Topic<'_>) -> bool {
         let depth = topic.levels().count();
         let depth_fits = match self.reach {
@@ -129,8 +143,8 @@ impl Pattern {
             Reach::Subtree => depth >= self.levels.len(),
         };
         depth_fits
-            && (self.root().is_some() || !is_hidden_from_wildcards(topic.root()))
-            && self.levels.iter().zip(topic.levels()).all(|(own, level)| own.matches(level))
+            && self.reaches_root(topic.root())
+            && self.levels.iter().zip(topic.levels()).skip(1).all(|(own, level)| own.matches(level))
     }
 }
 

@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, HashMap};
 
 use super::like::Like;
-use super::name::Topic;
+use super::name::{Topic, TopicBuf};
 use super::pattern::{Level, Pattern, Reach, is_hidden_from_wildcards};
 
 /// How much of a LIKE level's leading text is indexed; it bounds the look-ups per level.
@@ -24,7 +24,12 @@ pub struct Trie<K, V> {
 
 impl<K, V> Default for Trie<K, V> {
     fn default() -> Self {
-        Self { values: BTreeMap::new(), literals: HashMap::new(), likes: HashMap::new(), related: 0 }
+        Self {
+            values: BTreeMap::new(),
+            literals: HashMap::new(),
+            likes: HashMap::new(),
+            related: 0,
+        }
     }
 }
 
@@ -130,6 +135,32 @@ impl<K: Ord, V> Trie<K, V> {
         }
     }
 
+    /// Calls `found` with each name that `predicate` matches level for level, among those that the
+    /// patterns here spell out, whole or at their start.
+    pub fn visit_names(&self, predicate: &Pattern, found: &mut impl FnMut(TopicBuf)) {
+        self.names_below(predicate.levels(), &mut Vec::new(), found);
+    }
+
+    fn names_below<'a>(
+        &'a self,
+        levels: &[Level],
+        path: &mut Vec<&'a str>,
+        found: &mut impl FnMut(TopicBuf),
+    ) {
+        let Some((level, rest)) = levels.split_first() else {
+            return TopicBuf::from_levels(path.iter().copied()).into_iter().for_each(found);
+        };
+        let children: Vec<_> = match level.literal() {
+            Some(literal) => self.literals.get_key_value(literal).into_iter().collect(),
+            None => self.literals.iter().filter(|(name, _)| level.matches(name)).collect(),
+        };
+        for (name, child) in children {
+            path.push(name);
+            child.names_below(rest, path, found);
+            path.pop();
+        }
+    }
+
     fn visit_related_below<'a>(&'a self, found: &mut impl FnMut(&'a V)) {
         if self.related == 0 {
             return;
@@ -146,7 +177,6 @@ impl<K: Ord, V> Trie<K, V> {
 mod tests {
     use super::*;
     use crate::testing::seeded;
-    use crate::topic::TopicBuf;
     use proptest::collection::vec;
     use proptest::prelude::*;
 

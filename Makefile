@@ -1,0 +1,24 @@
+.PHONY: build run test lint setup setup-test
+
+# Leaves target/release/martlet.
+build: setup
+	cargo build --locked --release
+
+# Three linked routers on loopback, until Ctrl-C.
+run: build
+	@cat deploy/local/TRY.txt
+	@exec target/release/martlet run deploy/local/router1.xml deploy/local/router2.xml deploy/local/router3.xml
+
+test: setup-test
+	cargo test --locked
+
+lint: setup-test
+	cargo fmt --check
+	cargo clippy --locked --all-targets -- --deny warnings
+	scripts/lint-python
+
+setup:
+	@scripts/setup
+
+setup-test:
+	@scripts/setup test

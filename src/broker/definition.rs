@@ -1,0 +1,99 @@
+//! A stored queue's record: what it is, and for a durable what feeds it. The tags are part of the
+//! store's format.
+
+use bytes::Bytes;
+use prost::Message;
+
+use super::queue::QueueKind;
+use super::subscription::SubscriptionSpec;
+use crate::names::{ClientId, DurableName, RouterName};
+use crate::selector::Selector;
+use crate::store::StoreError;
+use crate::topic::Pattern;
+
+#[derive(Clone, Message)]
+pub struct Definition {
+    #[prost(oneof = "Kind", tags = "1, 2, 3")]
+    kind: Option<Kind>,
+}
+
+#[derive(Clone, prost::Oneof)]
+enum Kind {
+    #[prost(message, tag = "1")]
+    Durable(Durable),
+    #[prost(message, tag = "2")]
+    Lane(Lane),
+    #[prost(message, tag = "3")]
+    DeadLetters(()),
+}
+
+#[derive(Clone, Message)]
+struct Durable {
+    #[prost(string, tag = "1")]
+    client: String,
+    #[prost(string, tag = "2")]
+    name: String,
+    #[prost(string, tag = "3")]
+    pattern: String,
+    #[prost(string, tag = "4")]
+    selector: String,
+    #[prost(bool, tag = "5")]
+    no_local: bool,
+}
+
+#[derive(Clone, Message)]
+struct Lane {
+    #[prost(string, tag = "1")]
+    router: String,
+    #[prost(string, tag = "2")]
+    root: String,
+}
+
+impl Definition {
+    /// `None` for a queue that is not stored.
+    pub fn encoded(kind: &QueueKind, spec: Option<&SubscriptionSpec>) -> Option<Bytes> {
+        let kind = match kind {
+            QueueKind::NonDurable(_) => return None,
+            QueueKind::Durable(name) => Kind::Durable(Durable {
+                client: name.client().as_str().into(),
+                name: name.name().into(),
+                pattern: spec?.pattern.encode(),
+                selector: spec?.selector.as_ref().map_or("", Selector::text).into(),
+                no_local: spec?.no_local,
+            }),
+            QueueKind::Lane { router, root } => {
+                Kind::Lane(Lane { router: router.to_string(), root: root.to_string() })
+            }
+            QueueKind::DeadLetters => Kind::DeadLetters(()),
+        };
+        Some(Self { kind: Some(kind) }.encode_to_vec().into())
+    }
+
+    pub fn read(self) -> Result<(QueueKind, Option<SubscriptionSpec>), StoreError> {
+        self.parse()
+            .ok_or_else(|| StoreError::Damaged("a queue's definition cannot be read".into()))
+    }
+
+    fn parse(self) -> Option<(QueueKind, Option<SubscriptionSpec>)> {
+        Some(match self.kind? {
+            Kind::Durable(durable) => {
+                let name =
+                    DurableName::new(ClientId::whole(&durable.client).ok()?, &durable.name).ok()?;
+                let spec = SubscriptionSpec {
+                    pattern: Pattern::decode(&durable.pattern)?,
+                    selector: Selector::parse(&durable.selector).ok()?,
+                    no_local: durable.no_local,
+                };
+                (QueueKind::Durable(name), Some(spec))
+            }
+            Kind::Lane(lane) => (
+                QueueKind::Lane {
+                    router: RouterName::new(&lane.router).ok()?,
+                    root: lane.root.into(),
+                },
+                None,
+            ),
+            Kind::DeadLetters(()) => (QueueKind::DeadLetters, None),
+        })
+    }
+}

@@ -1,0 +1,59 @@
+//! Every copy that a queue was to get and that no consumer acknowledged is counted here.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum DropReason {
+    Expired,
+    /// A slow-subscriber condition.
+    SlowSubscriber,
+    /// `max-messages`.
+    QueueFull,
+    /// Over `max-messages`, and put into `routerdlq` instead.
+    DeadLettered,
+    /// A non-durable's queue was full with no flow control to hold the publisher back.
+    Overflow,
+    /// Non-persistent, with no room to spool it.
+    DiskFull,
+    /// Still in a queue when that was deleted.
+    QueueDeleted,
+    /// Non-persistent and spooled when the router restarted.
+    Restart,
+    /// Non-persistent and unacknowledged when the other router restarted. It may have arrived.
+    InDoubt,
+}
+
+impl DropReason {
+    const ALL: [(Self, &str); 9] = [
+        (Self::Expired, "expired"),
+        (Self::SlowSubscriber, "slow-subscriber"),
+        (Self::QueueFull, "queue-full"),
+        (Self::DeadLettered, "dead-lettered"),
+        (Self::Overflow, "overflow"),
+        (Self::DiskFull, "disk-full"),
+        (Self::QueueDeleted, "queue-deleted"),
+        (Self::Restart, "restart"),
+        (Self::InDoubt, "in-doubt"),
+    ];
+}
+
+/// Counts since the router started.
+#[derive(Debug, Default)]
+pub struct Drops([AtomicU64; DropReason::ALL.len()]);
+
+impl Drops {
+    /// Whether these are the first for the reason.
+    pub(super) fn add(&self, reason: DropReason, count: u64) -> bool {
+        count > 0 && self.0[reason as usize].fetch_add(count, Ordering::Relaxed) == 0
+    }
+
+    pub fn get(&self, reason: DropReason) -> u64 {
+        self.0[reason as usize].load(Ordering::Relaxed)
+    }
+
+    /// The counts that are not 0, by the reason's name.
+    pub fn by_name(&self) -> impl Iterator<Item = (&'static str, u64)> + '_ {
+        let counts = DropReason::ALL.into_iter().map(|(reason, name)| (name, self.get(reason)));
+        counts.filter(|(_, count)| *count > 0)
+    }
+}

@@ -1,0 +1,20 @@
+//! Why the broker refuses a request.
+
+use crate::config::Location;
+use crate::store::StoreError;
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum BrokerError {
+    #[error("there is no {0}")]
+    NotFound(String),
+    #[error("{0} exists already")]
+    Exists(String),
+    #[error("{what} is declared at {at}; change it there")]
+    Declared { what: String, at: Location },
+    #[error("{0}")]
+    Invalid(String),
+    #[error("another stream has taken this producer over")]
+    TakenOver,
+    #[error(transparent)]
+    Store(#[from] StoreError),
+}

@@ -1,0 +1,176 @@
+//! What a protocol hands to the broker: the messages that have arrived together, sorted into one
+//! batch per root topic and class. It is accepted, and synced, as a whole.
+
+use std::sync::Arc;
+
+use super::Broker;
+use super::budget::Parcel;
+use crate::message::{Batch, BatchBuilder, Class, Draft, Ranges};
+
+/// A publication stops growing at either of these, which bounds a block and the overshoot of flow
+/// control.
+const MAX_MESSAGES: u32 = 1024;
+const MAX_BYTES: usize = 256 << 10;
+/// How far back a message looks for a batch to join before it starts another.
+const OPEN_SEGMENTS: usize = 16;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, prost::Enumeration)]
+#[repr(i32)]
+pub enum RefusalCode {
+    UnknownOutcome = 0,
+    Invalid = 1,
+    TooLarge = 2,
+    NotAuthorized = 3,
+    DiskFull = 4,
+    QueueFull = 5,
+}
+
+/// Messages that went to nobody.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Refusal {
+    /// Counted in the order in which the publication was built.
+    pub positions: Ranges,
+    pub code: RefusalCode,
+    pub reason: String,
+}
+
+pub(super) struct Segment {
+    pub class: Class,
+    pub parcel: Arc<Parcel>,
+    /// Its messages' positions in the publication.
+    pub positions: Ranges,
+}
+
+#[derive(Default)]
+pub struct Publication {
+    pub(super) segments: Vec<Segment>,
+    pub(super) refusals: Vec<Refusal>,
+    len: u32,
+}
+
+impl Publication {
+    /// Batches from another router, each of one root topic and class.
+    pub fn forwarded(broker: &Broker, batches: impl IntoIterator<Item = Batch>) -> Self {
+        let mut publication = Self::default();
+        for batch in batches.into_iter().filter(|batch| !batch.is_empty()) {
+            let positions = (publication.len..publication.len + batch.len()).into();
+            publication.len += batch.len();
+            publication.segments.push(Segment {
+                class: batch.get(0).class,
+                parcel: broker.core.budget.charge(batch),
+                positions,
+            });
+        }
+        publication
+    }
+
+    /// Refused messages included.
+    pub fn len(&self) -> u32 {
+        self.len
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+}
+
+struct OpenSegment {
+    root: Box<str>,
+    class: Class,
+    batch: BatchBuilder,
+    positions: Ranges,
+}
+
+pub struct PublicationBuilder<'a> {
+    broker: &'a Broker,
+    max_message_bytes: usize,
+    reads_predicates: bool,
+    segments: Vec<OpenSegment>,
+    refusals: Vec<Refusal>,
+    len: u32,
+    bytes: usize,
+}
+
+impl Broker {
+    pub fn publication(&self) -> PublicationBuilder<'_> {
+        let config = self.config.read();
+        PublicationBuilder {
+            broker: self,
+            max_message_bytes: config.topics.max_message_bytes,
+            reads_predicates: !config.topics.direct_selection,
+            segments: Vec::new(),
+            refusals: Vec::new(),
+            len: 0,
+            bytes: 0,
+        }
+    }
+}
+
+impl PublicationBuilder<'_> {
+    /// Whether a dotted topic with wildcards should be passed on as a predicate too.
+    pub fn reads_predicates(&self) -> bool {
+        self.reads_predicates
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.len >= MAX_MESSAGES || self.bytes >= MAX_BYTES
+    }
+
+    /// Adds a client's message, or its refusal.
+    pub fn push(&mut self, draft: &Draft<'_>) {
+        let (root, size) = (draft.topic.root(), draft.size());
+        if size > self.max_message_bytes {
+            let limit = self.max_message_bytes;
+            return self.refuse(
+                RefusalCode::TooLarge,
+                format!("the message has {size} bytes; the limit is {limit}"),
+            );
+        }
+        if root == "$SYS" {
+            return self
+                .refuse(RefusalCode::NotAuthorized, "clients cannot publish under $SYS".into());
+        }
+        let mut recent = self.segments.iter().enumerate().rev().take(OPEN_SEGMENTS);
+        let open =
+            recent.find(|(_, segment)| segment.class == draft.class && *segment.root == *root);
+        let index = open.map(|(index, _)| index).unwrap_or_else(|| {
+            let (batch, positions) = Default::default();
+            self.segments.push(OpenSegment {
+                root: root.into(),
+                class: draft.class,
+                batch,
+                positions,
+            });
+            self.segments.len() - 1
+        });
+        let segment = &mut self.segments[index];
+        let before = segment.batch.size();
+        segment.batch.push(draft);
+        segment.positions.insert(self.len..self.len + 1);
+        self.bytes += segment.batch.size() - before;
+        self.len += 1;
+    }
+
+    /// Takes the place of a message that the protocol could not make sense of.
+    pub fn refuse(&mut self, code: RefusalCode, reason: String) {
+        let position = self.len..self.len + 1;
+        match self.refusals.last_mut() {
+            Some(last) if last.code == code && last.reason == reason => {
+                last.positions.insert(position)
+            }
+            _ => self.refusals.push(Refusal { positions: position.into(), code, reason }),
+        }
+        self.len += 1;
+    }
+
+    pub fn finish(self) -> Publication {
+        let budget = &self.broker.core.budget;
+        let segments =
+            self.segments.into_iter().map(|OpenSegment { class, batch, positions, .. }| Segment {
+                class,
+                parcel: budget.charge(batch.finish()),
+                positions,
+            });
+        Publication { segments: segments.collect(), refusals: self.refusals, len: self.len }
+    }
+}

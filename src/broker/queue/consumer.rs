@@ -1,0 +1,349 @@
+//! Reading a queue: taking, acknowledging and returning messages.
+
+use std::ops::Range;
+use std::sync::{Arc, OnceLock};
+use std::task::{Poll, Waker};
+
+use bytes::Bytes;
+
+use super::band::Run;
+use super::reader::{Lease, Reader, Tag};
+use super::{Closed, Queue, State};
+use crate::broker::budget::Parcel;
+use crate::broker::drops::DropReason;
+use crate::message::{Class, Message, Millis};
+use crate::store::{Mutation, Pace, Place, Seq, Settle, Tally, Ticket};
+
+/// How many pages one `take` reads before it lets go of the lock.
+const MAX_PAGES: usize = 8;
+
+/// Messages handed to a consumer, whose tags and numbers follow on.
+#[derive(Clone, Debug)]
+pub struct Delivery {
+    pub first_tag: Tag,
+    pub first_seq: Seq,
+    pub class: Class,
+    /// How often they have, or may have, been delivered before.
+    pub redeliveries: u32,
+    parcel: Arc<Parcel>,
+    range: Range<u32>,
+}
+
+impl Delivery {
+    pub fn messages(&self) -> impl Iterator<Item = Message<'_>> {
+        self.parcel.messages(self.range.clone())
+    }
+
+    pub fn tally(&self) -> Tally {
+        self.parcel.tally_of(self.range.clone())
+    }
+
+    pub fn tags(&self) -> Range<Tag> {
+        self.first_tag..self.first_tag + self.range.len() as u64
+    }
+
+    /// The encoded messages, not copied.
+    pub fn records(&self) -> Bytes {
+        self.parcel.encoded().slice(self.parcel.span(self.range.clone()))
+    }
+
+    /// A part of one of the messages, not copied.
+    pub fn share(&self, part: &[u8]) -> Bytes {
+        self.parcel.encoded().slice_ref(part)
+    }
+}
+
+/// A reader's handle. Dropping it returns what it has not acknowledged.
+pub struct Consumer {
+    queue: Arc<Queue>,
+    closed: Arc<OnceLock<Closed>>,
+}
+
+impl Queue {
+    /// Adds a consumer, with no credit yet, beside any others.
+    pub fn attach(self: &Arc<Self>) -> Consumer {
+        self.attach_locked(&mut self.state.lock())
+    }
+
+    /// Adds a consumer in place of any others.
+    pub fn take_over(self: &Arc<Self>) -> Consumer {
+        let mut state = self.state.lock();
+        while !state.readers.is_empty() {
+            self.detach(&mut state, 0, Closed::TakenOver);
+        }
+        self.attach_locked(&mut state)
+    }
+
+    fn attach_locked(self: &Arc<Self>, state: &mut State) -> Consumer {
+        let reader = Reader::new();
+        let consumer = Consumer { queue: self.clone(), closed: reader.closed.clone() };
+        if let Some(reason) = &state.closed {
+            reader.close(reason.clone());
+            return consumer;
+        }
+        if state.readers.is_empty() {
+            state.pacing.allow_for(state.waiting);
+            if self.marks_redeliveries() {
+                state.attached =
+                    self.core.store.journal().submit([Mutation::Attach(self.id)], Pace::Prompt);
+            }
+        }
+        state.readers.reserve_exact(1);
+        state.readers.push(reader);
+        consumer
+    }
+
+    fn detach(&self, state: &mut State, index: usize, reason: Closed) {
+        let mut reader = state.readers.remove(index);
+        let mut leases = Vec::new();
+        reader.end_leases(0..Tag::MAX, &mut leases);
+        reader.close(reason);
+        self.return_leases(state, leases);
+        if state.readers.is_empty() {
+            state.bands.iter_mut().for_each(|band| band.unload());
+            if self.marks_redeliveries() {
+                self.core.store.journal().submit([self.detached(state)], Pace::Unhurried);
+            }
+        }
+        self.let_publishers_go(state);
+    }
+
+    fn return_leases(&self, state: &mut State, leases: Vec<Lease>) {
+        for Lease { class, run, .. } in leases.into_iter().rev() {
+            state.waiting += run.tally();
+            state.note_expiry(run.expiry);
+            let band = state.band(class);
+            band.end_lease(&run);
+            band.put_back(run);
+        }
+        state.wake_readers();
+    }
+
+    /// Tells the store that runs are gone, once the bands no longer show them.
+    pub(super) fn settle(
+        &self,
+        state: &mut State,
+        gone: impl IntoIterator<Item = (Class, Run)>,
+    ) -> Ticket {
+        let settle = |(class, run): (Class, Run)| Settle {
+            place: Place { queue: self.id, class, seq: run.seq },
+            positions: run.range.into(),
+            bytes: run.bytes,
+            floor: Seq::default(),
+            next_expiry: None,
+        };
+        let mut settles: Vec<_> =
+            gone.into_iter().filter(|(_, run)| run.stored).map(settle).collect();
+        if settles.is_empty() {
+            return Ticket::default();
+        }
+        // A floor is true only once all the others of its class are applied.
+        for band in &state.bands {
+            if let Some(last) = settles.iter_mut().rfind(|settle| settle.place.class == band.class)
+            {
+                last.floor = band.floor();
+            }
+        }
+        self.core.store.journal().submit(settles.into_iter().map(Mutation::Settle), Pace::Unhurried)
+    }
+
+    /// The band to read next: the highest priority, and within it the message that came first.
+    fn next_band(state: &State) -> Option<usize> {
+        let fronts = state.bands.iter().enumerate().filter_map(|(index, band)| {
+            Some((std::cmp::Reverse(band.class.priority), band.front_seq()?, index))
+        });
+        fronts.min().map(|(_, _, index)| index)
+    }
+
+    /// The next run with its parcel, reading a page if need be. `None` if there is none for now.
+    fn next_run(
+        &self,
+        state: &mut State,
+        pages: &mut usize,
+        waker: &Waker,
+    ) -> Result<Option<(Class, Run)>, Closed> {
+        while let Some(index) = Self::next_band(state) {
+            let band = &mut state.bands[index];
+            if band.has_ready() {
+                return Ok(band.pop_front(&self.core, self.id)?.map(|run| (band.class, run)));
+            }
+            if self.core.store.journal().poll(band.load_after, waker)?.is_pending() {
+                break;
+            }
+            if *pages == MAX_PAGES {
+                waker.wake_by_ref();
+                break;
+            }
+            *pages += 1;
+            let expiry = band.load_page(&self.core, self.id)?;
+            state.note_expiry(expiry);
+        }
+        Ok(None)
+    }
+
+    fn fill(
+        &self,
+        state: &mut State,
+        reader: usize,
+        mut room: Tally,
+        now: Millis,
+        waker: &Waker,
+        deliveries: &mut Vec<Delivery>,
+    ) -> Result<(), Closed> {
+        let mut pages = 0;
+        while room.count > 0 && room.bytes > 0 {
+            let Some((class, mut run)) = self.next_run(state, &mut pages, waker)? else { break };
+            if run.expiry <= now {
+                self.expire_run(state, class, run, now);
+                continue;
+            }
+            let Some(parcel) = run.parcel.clone() else { break };
+            let band = state.band(class);
+            let in_doubt = run.deliveries == 0 && band.doubtful > 0;
+            let most = if in_doubt { room.count.min(band.doubtful) } else { room.count };
+            let fitting = parcel.count_within(run.range.clone(), room.bytes);
+            // One message may exceed the allowance, but not on top of others.
+            let count = fitting.max(deliveries.is_empty().into()).min(most as u32);
+            if count == 0 {
+                band.put_back(run);
+                break;
+            }
+            run.split_off(count).into_iter().for_each(|rest| band.put_back(rest));
+            if in_doubt {
+                band.doubtful -= run.tally().count;
+            }
+            let redeliveries = run.deliveries.max(in_doubt.into());
+            run.deliveries = redeliveries.saturating_add(1);
+            band.lease(&run);
+            room -= run.tally();
+            state.waiting -= run.tally();
+            state.pacing.note_taken(run.tally());
+            let (first_seq, range) = (run.first_seq(), run.range.clone());
+            let first_tag = state.readers[reader].lease(class, run);
+            deliveries.push(Delivery { first_tag, first_seq, class, redeliveries, parcel, range });
+        }
+        Ok(())
+    }
+}
+
+impl Consumer {
+    pub fn queue(&self) -> &Arc<Queue> {
+        &self.queue
+    }
+
+    /// Runs `action` with this consumer's index among the readers, unless it has been sent away.
+    fn with_reader<T>(&self, action: impl FnOnce(&mut State, usize) -> T) -> Result<T, Closed> {
+        let mut state = self.queue.state.lock();
+        match state.readers.iter().position(|reader| Arc::ptr_eq(&reader.closed, &self.closed)) {
+            Some(index) => Ok(action(&mut state, index)),
+            None => Err(self.closed.get().cloned().unwrap_or(Closed::Deleted)),
+        }
+    }
+
+    pub fn grant(&self, credit: u64) {
+        let _ = self.with_reader(|state, index| {
+            let reader = &mut state.readers[index];
+            reader.credit = reader.credit.saturating_add(credit);
+            self.resume(state, index);
+        });
+    }
+
+    fn resume(&self, state: &mut State, index: usize) {
+        if state.waiting.count > 0 {
+            state.readers[index].wake_if_it_has_room();
+        }
+        self.queue.let_publishers_go(state);
+    }
+
+    /// The next messages, within the credit and `most`. When there are none, `waker` is woken once
+    /// there may be.
+    pub fn poll_take(
+        &self,
+        most: Tally,
+        now: Millis,
+        waker: &Waker,
+    ) -> Poll<Result<Vec<Delivery>, Closed>> {
+        let queue = &self.queue;
+        let mut deliveries = Vec::new();
+        self.with_reader(|state, index| {
+            let journal = queue.core.store.journal();
+            if journal.poll(state.attached, waker)?.is_ready() {
+                let room =
+                    state.readers[index].allowance(journal, queue.core.budget.is_spent(), waker);
+                let room =
+                    Tally { count: room.count.min(most.count), bytes: room.bytes.min(most.bytes) };
+                queue.fill(state, index, room, now, waker, &mut deliveries)?;
+                queue.let_publishers_go(state);
+            }
+            if deliveries.is_empty() {
+                state.readers[index].waker = Some(waker.clone());
+            }
+            Ok::<(), Closed>(())
+        })??;
+        if deliveries.is_empty() { Poll::Pending } else { Poll::Ready(Ok(deliveries)) }
+    }
+
+    /// Removes delivered messages for good once the ticket is. Unknown tags are ignored.
+    pub fn ack(&self, tags: impl IntoIterator<Item = Range<Tag>>) -> Result<Ticket, Closed> {
+        self.with_reader(|state, index| {
+            let leases = end_leases(&mut state.readers[index], tags);
+            self.remove(state, index, leases)
+        })
+    }
+
+    fn remove(&self, state: &mut State, index: usize, leases: Vec<Lease>) -> Ticket {
+        leases.iter().for_each(|lease| state.band(lease.class).end_lease(&lease.run));
+        let stored = leases
+            .iter()
+            .filter(|lease| lease.run.stored)
+            .map(|lease| lease.run.tally().count)
+            .sum();
+        let ticket =
+            self.queue.settle(state, leases.into_iter().map(|lease| (lease.class, lease.run)));
+        if self.queue.marks_redeliveries() {
+            state.readers[index].note_unsynced(ticket, stored);
+        }
+        self.resume(state, index);
+        ticket
+    }
+
+    /// Returns delivered messages to their places in the queue.
+    pub fn release(&self, tags: impl IntoIterator<Item = Range<Tag>>) {
+        let _ = self.with_reader(|state, index| {
+            let leases = end_leases(&mut state.readers[index], tags);
+            self.queue.return_leases(state, leases);
+        });
+    }
+
+    /// Drops every non-persistent message that has been delivered and not acknowledged, since
+    /// delivering it again could repeat it.
+    pub fn abandon_non_persistent(&self) {
+        let _ = self.with_reader(|state, index| {
+            let leases = end_leases(&mut state.readers[index], std::iter::once(0..Tag::MAX));
+            self.queue.return_leases(state, leases);
+            let mut gone = Vec::new();
+            for band in state.bands.iter_mut().filter(|band| !band.class.persistent) {
+                for run in band.take_ready() {
+                    if run.deliveries > 0 {
+                        gone.push((band.class, run))
+                    } else {
+                        band.push_back(run)
+                    }
+                }
+            }
+            self.queue.drop_runs(state, gone, DropReason::InDoubt);
+        });
+    }
+}
+
+fn end_leases(reader: &mut Reader, tags: impl IntoIterator<Item = Range<Tag>>) -> Vec<Lease> {
+    let mut leases = Vec::new();
+    tags.into_iter().for_each(|tags| reader.end_leases(tags, &mut leases));
+    leases
+}
+
+impl Drop for Consumer {
+    fn drop(&mut self) {
+        let _ = self.with_reader(|state, index| self.queue.detach(state, index, Closed::Deleted));
+    }
+}

@@ -1,0 +1,186 @@
+//! What happens when a subscriber falls behind: which rule covers a copy, how much room that rule
+//! leaves, and the pacing of publishers.
+
+use std::task::{Poll, Waker};
+
+use super::{Queue, State};
+use crate::config::{FlowStart, QueueSettings, SlowCondition};
+use crate::message::Class;
+use crate::store::Tally;
+
+/// While a consumer works off a backlog, publishers get all but one in this many of the messages
+/// that it takes. So they are not stopped, and it still catches up.
+const CATCH_UP_SHARE: u64 = 8;
+
+/// From the first queue controller that matches the queue's name.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Limits {
+    pub max_messages: Option<u64>,
+    start: FlowStart,
+    unpaced: bool,
+}
+
+impl Limits {
+    pub fn of(queue: &str, settings: &QueueSettings) -> Self {
+        settings.controller(queue).map_or_else(Self::default, |controller| Self {
+            max_messages: controller.max_messages,
+            start: controller.flow_start,
+            unpaced: !controller.flow_control,
+        })
+    }
+}
+
+/// What a root topic says about its slow subscribers.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct RootPolicy {
+    pub condition: Option<SlowCondition>,
+    pub flow_control: bool,
+}
+
+/// The rule that covers a copy.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Rule {
+    Condition(SlowCondition),
+    Limit(u64),
+    Paced,
+    /// No flow control, and no disk to spool to.
+    Overflow,
+    Spool,
+}
+
+#[derive(Debug, Default)]
+pub struct Pacing {
+    /// Stands in for the start of flow control while it is higher. It is kept multiplied by
+    /// `CATCH_UP_SHARE`, so that taking one message lowers it.
+    ceiling: Tally,
+    held: Vec<Waker>,
+}
+
+impl Pacing {
+    /// A consumer has come to this backlog.
+    pub fn allow_for(&mut self, backlog: Tally) {
+        self.ceiling =
+            Tally { count: backlog.count * CATCH_UP_SHARE, bytes: backlog.bytes * CATCH_UP_SHARE };
+    }
+
+    pub fn note_taken(&mut self, taken: Tally) {
+        self.ceiling -= taken;
+    }
+
+    pub fn holds_back(&self) -> bool {
+        !self.held.is_empty()
+    }
+}
+
+impl State {
+    fn backlog(&self) -> Tally {
+        let mut backlog = self.waiting;
+        backlog += self.reserved;
+        backlog
+    }
+
+    fn prefetch(&self) -> u64 {
+        self.readers.iter().map(|reader| reader.prefetch()).sum()
+    }
+
+    /// What waits beyond the consumers' prefetch.
+    fn depth(&self) -> u64 {
+        self.backlog().count.saturating_sub(self.prefetch())
+    }
+}
+
+impl Queue {
+    pub(in crate::broker) fn set_limits(&self, limits: Limits) {
+        let mut state = self.state.lock();
+        state.limits = limits;
+        // Another rule may cover them now.
+        state.pacing.held.drain(..).for_each(Waker::wake);
+    }
+
+    fn rule_for(&self, state: &State, class: Class, policy: &RootPolicy) -> Rule {
+        let condition =
+            policy.condition.filter(|condition| condition.covers(class.persistent, self.is_lane()));
+        match (condition, state.limits.max_messages) {
+            (Some(condition), _) => Rule::Condition(condition),
+            (None, Some(limit)) => Rule::Limit(limit),
+            _ if policy.flow_control && !state.limits.unpaced => Rule::Paced,
+            _ if self.is_stored() => Rule::Spool,
+            _ => Rule::Overflow,
+        }
+    }
+
+    /// The rule for a copy, and whether that rule would hold its publisher back now.
+    pub(in crate::broker) fn rule(&self, class: Class, policy: &RootPolicy) -> (Rule, bool) {
+        let state = self.state.lock();
+        let rule = self.rule_for(&state, class, policy);
+        (rule, rule == Rule::Paced && self.is_behind(&state))
+    }
+
+    /// The rule for a copy, unless its publisher must wait.
+    pub(in crate::broker) fn poll_rule(
+        &self,
+        class: Class,
+        policy: &RootPolicy,
+        waker: &Waker,
+    ) -> Poll<Rule> {
+        let mut state = self.state.lock();
+        let rule = self.rule_for(&state, class, policy);
+        if rule != Rule::Paced || !self.is_behind(&state) {
+            return Poll::Ready(rule);
+        }
+        let held = &mut state.pacing.held;
+        if held.len() == held.capacity() && held.len() >= 1024 {
+            // Publishers that gave up leave their wakers. Those that did not will ask again.
+            held.drain(..).for_each(Waker::wake);
+            held.reserve(held.capacity() + 1);
+        }
+        if !held.iter().rev().take(8).any(|other| other.will_wake(waker)) {
+            held.push(waker.clone());
+        }
+        Poll::Pending
+    }
+
+    /// How many more copies fit under a rule, and whether it is memory that limits them.
+    pub(in crate::broker) fn room(&self, rule: Rule) -> (u64, bool) {
+        let state = self.state.lock();
+        let below = |limit: u64| {
+            limit.saturating_add(state.prefetch()).saturating_sub(state.backlog().count)
+        };
+        let start = state.limits.start;
+        let out_of_memory = !self.is_stored() && self.core.budget.is_spent();
+        let over_start = state.depth() >= start.messages || state.backlog().bytes >= start.bytes;
+        match rule {
+            Rule::Overflow if over_start || (out_of_memory && state.depth() > 0) => (0, true),
+            Rule::Overflow => (below(start.messages), true),
+            _ if over_start && out_of_memory => (0, true),
+            Rule::Condition(condition) => (below(condition.max_messages), false),
+            Rule::Limit(limit) => (below(limit), false),
+            Rule::Paced | Rule::Spool => (u64::MAX, false),
+        }
+    }
+
+    /// Only a connected subscriber is ever behind; the others spool.
+    fn is_behind(&self, state: &State) -> bool {
+        let (start, ceiling) = (state.limits.start, state.pacing.ceiling);
+        let depth = state.depth();
+        !state.readers.is_empty()
+            && (depth >= start.messages.max(ceiling.count / CATCH_UP_SHARE)
+                || state.backlog().bytes >= start.bytes.max(ceiling.bytes / CATCH_UP_SHARE)
+                || (depth > 0 && !self.is_stored() && self.core.budget.is_spent()))
+    }
+
+    pub(super) fn let_publishers_go(&self, state: &mut State) {
+        // A backlog that has been worked off is no licence to build another.
+        let (backlog, start) = (state.backlog(), state.limits.start);
+        let ceiling = &mut state.pacing.ceiling;
+        ceiling.count = ceiling
+            .count
+            .min(backlog.count.saturating_add(start.messages / 2).saturating_mul(CATCH_UP_SHARE));
+        ceiling.bytes = ceiling
+            .bytes
+            .min(backlog.bytes.saturating_add(start.bytes / 2).saturating_mul(CATCH_UP_SHARE));
+        if state.pacing.holds_back() && !self.is_behind(state) {
+            std::mem::take(&mut state.pacing.held).into_iter().for_each(Waker::wake);
+        }
+    }
+}

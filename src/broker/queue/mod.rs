@@ -1,0 +1,314 @@
+//! The one queue type: of non-durables, durables, lanes and dead letters.
+//!
+//! A queue holds only what is committed. Persistent messages are reserved by their publisher and
+//! pushed by the journal after the sync, so nothing can be delivered that a crash would take back.
+//! Its lock is taken before the journal's, and the journal holds none when it pushes.
+
+mod band;
+mod consumer;
+mod expiry;
+mod flow;
+mod reader;
+#[cfg(test)]
+mod tests;
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use parking_lot::Mutex;
+
+pub use consumer::{Consumer, Delivery};
+pub(super) use flow::{Limits, RootPolicy, Rule};
+pub use reader::{MAX_UNACKNOWLEDGED, Tag};
+
+use super::Core;
+use super::budget::Parcel;
+use super::drops::{DropReason, Drops};
+use crate::message::{Class, Millis};
+use crate::names::{ClientId, DurableName, RouterName};
+use crate::store::{Backlog, Mutation, Pace, QueueId, Seq, StoreError, Tally, Ticket};
+use band::{Band, Run};
+use flow::Pacing;
+use reader::Reader;
+
+pub const DEAD_LETTER_QUEUE: &str = "routerdlq";
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum QueueKind {
+    NonDurable(ClientId),
+    Durable(DurableName),
+    Lane { router: RouterName, root: Arc<str> },
+    DeadLetters,
+}
+
+impl QueueKind {
+    pub(super) fn queue_name(&self, id: QueueId) -> String {
+        match self {
+            Self::NonDurable(_) => format!("tmp${:x}", id.0),
+            Self::Durable(name) => name.to_string(),
+            Self::Lane { router, .. } => format!("rt${router}"),
+            Self::DeadLetters => DEAD_LETTER_QUEUE.into(),
+        }
+    }
+}
+
+/// Why a consumer gets no more.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Closed {
+    #[error("another consumer has taken the subscription over")]
+    TakenOver,
+    #[error("the subscription was deleted")]
+    Deleted,
+    #[error("disconnected as a slow subscriber: {0} messages were waiting")]
+    Slow(u64),
+    #[error(transparent)]
+    Store(#[from] StoreError),
+}
+
+/// A queue's figures at one moment.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct QueueStats {
+    /// Not sent to a consumer yet.
+    pub waiting: Tally,
+    pub unacknowledged: u64,
+    pub consumers: usize,
+    /// Since the router started.
+    pub enqueued: u64,
+    pub max_messages: Option<u64>,
+    /// A publisher is waiting for room here.
+    pub holds_back: bool,
+}
+
+pub struct Queue {
+    id: QueueId,
+    kind: QueueKind,
+    core: Arc<Core>,
+    drops: Drops,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    /// Highest priority first.
+    bands: Vec<Band>,
+    readers: Vec<Reader>,
+    /// In the bands, in memory or on disk.
+    waiting: Tally,
+    /// On the way through the journal.
+    reserved: Tally,
+    enqueued: u64,
+    /// No run in memory expires before this; `None` if none does at all.
+    next_expiry: Option<Millis>,
+    /// Deliveries wait for it, so that the store knows of them after a crash.
+    attached: Ticket,
+    closed: Option<Closed>,
+    limits: Limits,
+    pacing: Pacing,
+}
+
+impl State {
+    fn band(&mut self, class: Class) -> &mut Band {
+        let found = self.bands.binary_search_by(|band| class.cmp(&band.class));
+        let index = found.unwrap_or_else(|index| {
+            self.bands.reserve_exact(1);
+            self.bands.insert(index, Band::new(class));
+            index
+        });
+        &mut self.bands[index]
+    }
+
+    fn unacknowledged(&self) -> u64 {
+        self.readers.iter().map(|reader| reader.leased.count).sum()
+    }
+
+    fn note_expiry(&mut self, expiry: Millis) {
+        if expiry < self.next_expiry.unwrap_or(Millis::NEVER) {
+            self.next_expiry = Some(expiry);
+        }
+    }
+
+    fn wake_readers(&mut self) {
+        self.readers.iter_mut().for_each(Reader::wake_if_it_has_room);
+    }
+}
+
+impl Queue {
+    pub(super) fn new(core: Arc<Core>, id: QueueId, kind: QueueKind, limits: Limits) -> Self {
+        Self {
+            id,
+            kind,
+            core,
+            drops: Drops::default(),
+            state: Mutex::new(State { limits, ..State::default() }),
+        }
+    }
+
+    /// Takes up what the store holds, and returns what the store must be told of that.
+    pub(super) fn recover(&self, backlogs: Vec<Backlog>, attached: bool) -> Vec<Mutation> {
+        let mut state = self.state.lock();
+        let mut mutations = Vec::new();
+        for mut backlog in backlogs {
+            if backlog.class.persistent {
+                if attached {
+                    backlog.doubtful =
+                        backlog.doubtful.max(MAX_UNACKNOWLEDGED).min(backlog.tally.count);
+                }
+                state.waiting += backlog.tally;
+                state.band(backlog.class).recover(&backlog);
+            } else {
+                // Its consumer may have had it already, and it must arrive at most once.
+                self.count_drops(DropReason::Restart, backlog.tally.count);
+                mutations.push(Mutation::Discard(self.id, backlog.class));
+            }
+        }
+        mutations.extend(attached.then(|| self.detached(&state)));
+        mutations
+    }
+
+    pub fn id(&self) -> QueueId {
+        self.id
+    }
+
+    pub fn kind(&self) -> &QueueKind {
+        &self.kind
+    }
+
+    pub fn name(&self) -> String {
+        self.kind.queue_name(self.id)
+    }
+
+    pub fn drops(&self) -> &Drops {
+        &self.drops
+    }
+
+    pub fn is_stored(&self) -> bool {
+        !matches!(self.kind, QueueKind::NonDurable(_))
+    }
+
+    pub fn is_deleted(&self) -> bool {
+        self.state.lock().closed.is_some()
+    }
+
+    pub fn is_lane(&self) -> bool {
+        matches!(self.kind, QueueKind::Lane { .. })
+    }
+
+    /// A lane's destination drops repeats itself, so only clients need telling of them.
+    fn marks_redeliveries(&self) -> bool {
+        self.is_stored() && !self.is_lane()
+    }
+
+    pub fn stats(&self) -> QueueStats {
+        let state = self.state.lock();
+        let mut waiting = state.waiting;
+        waiting += state.reserved;
+        QueueStats {
+            waiting,
+            unacknowledged: state.unacknowledged(),
+            consumers: state.readers.len(),
+            enqueued: state.enqueued,
+            max_messages: state.limits.max_messages,
+            holds_back: state.pacing.holds_back(),
+        }
+    }
+
+    pub(super) fn count_drops(&self, reason: DropReason, count: u64) {
+        self.core.drops.add(reason, count);
+        let is_routine = matches!(reason, DropReason::Expired | DropReason::QueueDeleted);
+        if self.drops.add(reason, count) && !is_routine {
+            tracing::warn!(queue = ?self.name(), ?reason, count, "dropping messages; further drops are counted, not logged");
+        }
+    }
+
+    /// Takes non-persistent messages into memory, or returns `false` and reserves for them, when
+    /// they must be spooled through the journal.
+    pub(super) fn offer(&self, class: Class, parcel: &Arc<Parcel>) -> bool {
+        let mut state = self.state.lock();
+        let may_cache = self.may_cache(&state);
+        let band = state.band(class);
+        if !self.is_stored() || (may_cache && band.spooling == 0 && band.has_room_in_memory()) {
+            self.append(&mut state, class, None, parcel);
+        } else if self.core.store.has_room() {
+            band.spooling += 1;
+            state.reserved += parcel.tally();
+            return false;
+        } else {
+            self.count_drops(DropReason::DiskFull, parcel.len().into());
+        }
+        true
+    }
+
+    /// Counts persistent messages towards the depth until the journal pushes them.
+    pub(super) fn reserve(&self, parcel: &Parcel) {
+        self.state.lock().reserved += parcel.tally();
+    }
+
+    /// Adds what was reserved, now that it is committed as the block `seq`.
+    pub(super) fn push(&self, class: Class, seq: Seq, parcel: &Arc<Parcel>) {
+        let mut state = self.state.lock();
+        state.reserved -= parcel.tally();
+        if !class.persistent {
+            let band = state.band(class);
+            band.spooling = band.spooling.saturating_sub(1);
+        }
+        self.append(&mut state, class, self.is_stored().then_some(seq), parcel);
+    }
+
+    fn may_cache(&self, state: &State) -> bool {
+        !state.readers.is_empty() && !self.core.budget.is_spent()
+    }
+
+    fn append(
+        &self,
+        state: &mut State,
+        class: Class,
+        stored_as: Option<Seq>,
+        parcel: &Arc<Parcel>,
+    ) {
+        if state.closed.is_some() {
+            return self.count_drops(DropReason::QueueDeleted, parcel.len().into());
+        }
+        state.waiting += parcel.tally();
+        state.enqueued += u64::from(parcel.len());
+        let may_cache = self.may_cache(state);
+        let band = state.band(class);
+        match stored_as {
+            Some(seq) if !(may_cache && band.has_room_in_memory()) => {
+                band.leave_on_disk(seq, parcel.tally());
+                self.core.next_expiry.fetch_min(parcel.earliest_expiry().0, Ordering::Relaxed);
+            }
+            _ => {
+                // Taken under the lock, so that numbers rise in the order of the queue.
+                let seq =
+                    stored_as.unwrap_or_else(|| self.core.store.journal().take_seqs(parcel.len()));
+                band.push_back(Run::new(seq, stored_as.is_some(), parcel.clone(), 0..parcel.len()));
+                state.note_expiry(parcel.earliest_expiry());
+            }
+        }
+        state.wake_readers();
+    }
+
+    fn detached(&self, state: &State) -> Mutation {
+        Mutation::Detach(
+            self.id,
+            state.bands.iter().map(|band| (band.class, band.delivered_before())).collect(),
+        )
+    }
+
+    /// Drops every message, here and in the store, and sends the consumers away.
+    pub(super) fn delete(&self, reason: Closed) -> Ticket {
+        let mut state = self.state.lock();
+        self.count_drops(DropReason::QueueDeleted, state.waiting.count + state.unacknowledged());
+        state.readers.drain(..).for_each(|reader| reader.close(reason.clone()));
+        state.bands.clear();
+        state.waiting = Tally::default();
+        state.closed = Some(reason);
+        self.let_publishers_go(&mut state);
+        match self.is_stored() {
+            true => {
+                self.core.store.journal().submit([Mutation::DeleteQueue(self.id)], Pace::Prompt)
+            }
+            false => Ticket::default(),
+        }
+    }
+}

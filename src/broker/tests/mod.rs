@@ -1,0 +1,3 @@
+mod falling_behind;
+mod producers;
+mod subscriptions;

@@ -1,0 +1,95 @@
+//! `martlet run`.
+
+use std::collections::BTreeSet;
+use std::io::Write;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tokio::task::JoinSet;
+
+use super::{Outcome, check, interrupted};
+use crate::config::{Config, Source};
+use crate::router::Router;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// routerconfig.xml files [default: one router on loopback]
+    #[arg(value_name = "FILE")]
+    files: Vec<PathBuf>,
+    /// The store's folder, in place of the file's; with several files, each router's is DIR/NAME
+    #[arg(long, env = "MARTLET_DATA", value_name = "DIR")]
+    data: Option<PathBuf>,
+    /// An overlay to apply to each file; several apply in order
+    #[arg(long, value_name = "FILE")]
+    preconfig: Vec<PathBuf>,
+}
+
+impl Args {
+    /// `None` if any file is wrong, which has then been said.
+    fn configs(&self) -> Option<Vec<Config>> {
+        let files = if self.files.is_empty() {
+            vec![None]
+        } else {
+            self.files.iter().cloned().map(Some).collect()
+        };
+        let load = |file: Option<PathBuf>| {
+            let default_data = file.is_none().then(|| "martlet-data".into());
+            let mut config = check::load(&Source { file, overlays: self.preconfig.clone() })?;
+            if let Some(data) = self.data.clone().or(default_data) {
+                config.store.path =
+                    if self.files.len() > 1 { data.join(config.name.as_str()) } else { data };
+            }
+            Some(config)
+        };
+        files.into_iter().map(load).collect::<Vec<_>>().into_iter().collect()
+    }
+}
+
+pub async fn run(args: Args) -> Outcome {
+    let Some(configs) = args.configs() else { return Ok(ExitCode::FAILURE) };
+    let mut names = BTreeSet::new();
+    if let Some(config) = configs.iter().find(|config| !names.insert(&config.name)) {
+        return Err(format!("two of the files name their router \"{}\"", config.name).into());
+    }
+    let open_files = getrlimit(Resource::Nofile).maximum;
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: open_files, maximum: open_files });
+    abort_on_panic();
+    let interrupted = interrupted()?;
+
+    let mut routers = Vec::new();
+    for config in configs {
+        routers.push(Router::start(config).await?);
+    }
+    for router in &routers {
+        let config = router.broker().config();
+        let endpoints = router
+            .endpoints()
+            .iter()
+            .map(|endpoint| format!("{} {}", endpoint.protocol, endpoint.address));
+        let endpoints = endpoints.collect::<Vec<_>>().join(", ");
+        let _ = writeln!(
+            std::io::stdout(),
+            "router {} is ready: {endpoints}, store {}",
+            config.name,
+            config.store.path.display()
+        );
+    }
+    let mut failures: JoinSet<()> = routers.iter().map(Router::failed).collect();
+    tokio::select! {
+        () = interrupted => tracing::info!("stopping"),
+        _ = failures.join_next() => tracing::error!("stopping, because a store has failed; all that was acknowledged is on disk"),
+    }
+    let stopped: JoinSet<_> = routers.into_iter().map(Router::stop).collect();
+    stopped.join_all().await.into_iter().collect::<Result<(), _>>()?;
+    Ok(ExitCode::SUCCESS)
+}
+
+/// A router with one task or thread gone would look alive and do half its job. A restart recovers.
+fn abort_on_panic() {
+    let report = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        report(panic);
+        std::process::abort();
+    }));
+}

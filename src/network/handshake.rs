@@ -1,0 +1,109 @@
+//! How two routers prove to each other that they have the same password, without sending it.
+//!
+//! Both say hello with a fresh nonce. The dialler proves first, so a stranger who dials learns
+//! nothing from which to guess the password.
+
+use bytes::Bytes;
+use prost::Message;
+use ring::hmac;
+
+use super::link::LinkError;
+use super::wire::Peer;
+use crate::config::Secret;
+use crate::proto::link::Hello;
+
+const VERSION: u32 = 1;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    Dialler,
+    Listener,
+}
+
+pub fn hello(me: &Peer, nonce: [u8; 32]) -> Hello {
+    Hello { version: VERSION, router: Some(me.to_wire()), nonce: nonce.to_vec().into() }
+}
+
+/// The two hellos of one link.
+pub struct Greeting {
+    role: Role,
+    key: hmac::Key,
+    transcript: Vec<u8>,
+    peer: Peer,
+}
+
+impl Greeting {
+    pub fn new(
+        role: Role,
+        password: Option<&Secret>,
+        own: &Hello,
+        other: &Hello,
+    ) -> Result<Self, LinkError> {
+        if other.version != VERSION {
+            return Err(LinkError::Version(VERSION, other.version));
+        }
+        let hellos = if role == Role::Dialler { [own, other] } else { [other, own] };
+        Ok(Self {
+            role,
+            key: hmac::Key::new(hmac::HMAC_SHA256, password.map_or("", Secret::reveal).as_bytes()),
+            transcript: hellos.map(Message::encode_length_delimited_to_vec).concat(),
+            peer: Peer::from_wire(other.router.as_ref())?,
+        })
+    }
+
+    /// The role is signed too, so a proof cannot be sent back as the answer to itself.
+    fn signed(&self, by_dialler: bool) -> Vec<u8> {
+        [&[u8::from(by_dialler)], &self.transcript[..]].concat()
+    }
+
+    pub fn proof(&self) -> Bytes {
+        Bytes::copy_from_slice(
+            hmac::sign(&self.key, &self.signed(self.role == Role::Dialler)).as_ref(),
+        )
+    }
+
+    pub fn verify(&self, proof: &[u8]) -> Result<Peer, LinkError> {
+        hmac::verify(&self.key, &self.signed(self.role != Role::Dialler), proof)
+            .map_err(|_| LinkError::Password)?;
+        Ok(self.peer.clone())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::names::RouterName;
+    use crate::store::Incarnation;
+
+    fn greeted(name: &str, nonce: u8) -> Hello {
+        hello(
+            &Peer { name: RouterName::new(name).unwrap(), incarnation: Incarnation(1), run: 1 },
+            [nonce; 32],
+        )
+    }
+
+    #[test]
+    fn only_a_fresh_proof_of_the_same_password_from_the_other_side_passes() {
+        let (a, b, password) = (greeted("a", 1), greeted("b", 2), Secret::new("open sesame"));
+        let dialler = |password, listener: &Hello| {
+            Greeting::new(Role::Dialler, password, &a, listener).unwrap()
+        };
+        let listener = Greeting::new(Role::Listener, Some(&password), &b, &a).unwrap();
+        let right = dialler(Some(&password), &b);
+        assert_eq!(listener.verify(&right.proof()).unwrap().name.as_str(), "a");
+        assert_eq!(right.verify(&listener.proof()).unwrap().name.as_str(), "b");
+        let replayed = dialler(Some(&password), &greeted("b", 3));
+        for proof in [dialler(None, &b).proof(), replayed.proof(), listener.proof()] {
+            assert_eq!(listener.verify(&proof), Err(LinkError::Password));
+        }
+    }
+
+    #[test]
+    fn another_protocol_version_is_refused() {
+        let newer = Hello { version: 2, ..greeted("b", 2) };
+        assert_eq!(
+            Greeting::new(Role::Dialler, None, &greeted("a", 1), &newer).err(),
+            Some(LinkError::Version(1, 2))
+        );
+    }
+}

@@ -1,0 +1,119 @@
+//! The `martlet.v1` API, with health and reflection.
+
+pub(crate) mod codec;
+mod convert;
+mod publish;
+mod subscribe;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tonic::{Request, Response, Status, Streaming};
+
+use crate::broker::Broker;
+use crate::listen::Socket;
+use crate::proto::v1;
+use crate::tasks::Tasks;
+use generated::broker_server::{self, BrokerServer};
+
+mod generated {
+    include!(concat!(env!("OUT_DIR"), "/server/martlet.v1.rs"));
+}
+
+const OPEN_TIME: Duration = Duration::from_secs(10);
+const KEEPALIVE: Duration = Duration::from_secs(20);
+/// What a request may hold beyond the largest message.
+const REQUEST_SLACK_BYTES: usize = 1 << 20;
+const STREAM_WINDOW_BYTES: u32 = 1 << 20;
+const MAX_STREAMS: u32 = 128;
+
+pub fn serve(socket: Socket, broker: &Arc<Broker>, tasks: &Tasks) {
+    let service = BrokerServer::new(Service { broker: broker.clone(), tasks: tasks.clone() })
+        .max_decoding_message_size(broker.config().topics.max_message_bytes + REQUEST_SLACK_BYTES);
+    let stopping = tasks.stopping();
+    tasks.spawn_graceful(async move {
+        if let Err(error) = run(socket, service, stopping).await {
+            tracing::error!("a gRPC listener has stopped: {error}");
+        }
+    });
+}
+
+async fn run(
+    socket: Socket,
+    service: BrokerServer<Service>,
+    stopping: impl Future<Output = ()>,
+) -> Result<(), Box<dyn std::error::Error + Send + Sync>> {
+    let (reporter, health) = tonic_health::server::health_reporter();
+    reporter.set_serving::<BrokerServer<Service>>().await;
+    let reflection = || {
+        tonic_reflection::server::Builder::configure()
+            .register_encoded_file_descriptor_set(v1::FILE_DESCRIPTOR_SET)
+            .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
+    };
+    let server = tonic::transport::Server::builder()
+        .initial_stream_window_size(STREAM_WINDOW_BYTES)
+        // Streams that flow control holds back can never use up the connection's window, so the
+        // acknowledgements that would release them always get through.
+        .initial_connection_window_size(STREAM_WINDOW_BYTES * (MAX_STREAMS + 1))
+        .max_concurrent_streams(MAX_STREAMS)
+        .max_frame_size(128 << 10)
+        .http2_keepalive_interval(Some(KEEPALIVE))
+        .http2_keepalive_timeout(Some(KEEPALIVE))
+        .add_service(service)
+        .add_service(health)
+        .add_service(reflection().build_v1()?)
+        .add_service(reflection().build_v1alpha()?);
+    Ok(server.serve_with_incoming_shutdown(socket, stopping).await?)
+}
+
+struct Service {
+    broker: Arc<Broker>,
+    tasks: Tasks,
+}
+
+async fn first_request<T>(requests: &mut Streaming<T>) -> Result<T, Status> {
+    let first = tokio::time::timeout(OPEN_TIME, requests.message()).await;
+    first
+        .map_err(|_| Status::deadline_exceeded("no `open` request came within 10 seconds"))??
+        .ok_or_else(not_opened)
+}
+
+fn not_opened() -> Status {
+    Status::invalid_argument("a stream starts with one `open` request, and has no other")
+}
+
+fn shutting_down() -> Status {
+    Status::unavailable("the router is shutting down")
+}
+
+#[tonic::async_trait]
+impl broker_server::Broker for Service {
+    type PublishStream = publish::Acks;
+    type SubscribeStream = subscribe::Deliveries;
+
+    async fn publish(
+        &self,
+        request: Request<Streaming<v1::PublishRequest>>,
+    ) -> Result<Response<publish::Acks>, Status> {
+        publish::open(self, request.into_inner()).await.map(Response::new)
+    }
+
+    async fn subscribe(
+        &self,
+        request: Request<Streaming<v1::SubscribeRequest>>,
+    ) -> Result<Response<subscribe::Deliveries>, Status> {
+        subscribe::open(self, request.into_inner()).await.map(Response::new)
+    }
+
+    async fn unsubscribe(
+        &self,
+        request: Request<v1::UnsubscribeRequest>,
+    ) -> Result<Response<v1::UnsubscribeResponse>, Status> {
+        let request = request.into_inner();
+        let ticket = self
+            .broker
+            .delete_durable(&convert::durable_name(&request.client_id, &request.durable_name)?)?;
+        self.broker.store().journal().committed(ticket).await?;
+        Ok(Response::new(v1::UnsubscribeResponse {}))
+    }
+}

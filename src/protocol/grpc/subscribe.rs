@@ -1,0 +1,179 @@
+//! The `Subscribe` stream. Messages are taken from the queue only when the connection can carry
+//! them, while a task of its own reads acknowledgements whatever the state of the other direction.
+
+use std::collections::VecDeque;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, Waker, ready};
+
+use parking_lot::Mutex;
+use tokio::sync::oneshot;
+use tokio_stream::Stream;
+use tonic::{Status, Streaming};
+
+use super::convert::{self, invalid};
+use super::{Service, first_request, not_opened, shutting_down};
+use crate::broker::{Broker, Subscriber, SubscriptionSpec, Tag};
+use crate::message::Millis;
+use crate::names::ClientId;
+use crate::proto::v1::{self, subscribe_request, subscribe_response::Kind};
+use crate::selector::Selector;
+use crate::store::{Store, Tally, Ticket};
+use crate::topic::Pattern;
+
+const BATCH: Tally = Tally { count: 1024, bytes: 256 << 10 };
+
+struct Session {
+    /// Once it has ended, the status to end the stream with, if not OK.
+    subscriber: Result<Subscriber, Option<Status>>,
+    /// Covers every acknowledgement so far.
+    acknowledged: Ticket,
+    /// The oldest request for a confirmation, and the newest.
+    confirmations: VecDeque<(Ticket, u64)>,
+    waker: Option<Waker>,
+}
+
+impl Session {
+    fn wake(&mut self) {
+        self.waker.take().into_iter().for_each(Waker::wake);
+    }
+
+    fn apply(&mut self, flow: &v1::Flow) -> Result<(), Status> {
+        let Ok(subscriber) = &self.subscriber else { return Ok(()) };
+        let single = |tag: &Tag| *tag..tag.saturating_add(1);
+        subscriber.release(flow.release.iter().map(single));
+        let ticket = subscriber.ack(
+            std::iter::once(0..flow.ack_through.saturating_add(1))
+                .chain(flow.ack.iter().map(single)),
+        )?;
+        subscriber.grant(flow.credit.into());
+        self.acknowledged = self.acknowledged.max(ticket);
+        if flow.confirm != 0 {
+            self.confirmations.truncate(1);
+            self.confirmations.push_back((self.acknowledged, flow.confirm));
+            self.wake();
+        }
+        Ok(())
+    }
+}
+
+fn subscribe(broker: &Arc<Broker>, open: &v1::OpenSubscription) -> Result<Subscriber, Status> {
+    let spec = SubscriptionSpec {
+        pattern: Pattern::dotted(&open.topic).map_err(invalid)?,
+        selector: Selector::parse(&open.selector).map_err(invalid)?,
+        no_local: open.no_local,
+    };
+    match open.durable_name.as_str() {
+        "" => Ok(broker.subscribe(ClientId::new(&open.client_id).map_err(invalid)?, spec)),
+        name => Ok(broker.subscribe_durable(convert::durable_name(&open.client_id, name)?, spec)?),
+    }
+}
+
+pub async fn open(
+    service: &Service,
+    mut requests: Streaming<v1::SubscribeRequest>,
+) -> Result<Deliveries, Status> {
+    let Some(subscribe_request::Kind::Open(open)) = first_request(&mut requests).await?.kind else {
+        return Err(not_opened());
+    };
+    let store = service.broker.store().clone();
+    let subscriber = subscribe(&service.broker, &open)?;
+    subscriber.grant(open.credit.into());
+    store.journal().committed(subscriber.ticket).await?;
+    let queue = subscriber.queue();
+    let subscribed =
+        v1::Subscribed { queue: queue.name(), queue_token: queue.id().0 ^ store.incarnation().0 };
+
+    let session = Session {
+        subscriber: Ok(subscriber),
+        acknowledged: Ticket::default(),
+        confirmations: VecDeque::new(),
+        waker: None,
+    };
+    let session = Arc::new(Mutex::new(session));
+    let (alive, gone) = oneshot::channel();
+    let (own, stopping, auto_ack) = (session.clone(), service.tasks.stopping(), open.auto_ack);
+    service.tasks.spawn_graceful(async move {
+        let outcome = tokio::select! {
+            outcome = read(requests, &own, auto_ack) => outcome,
+            () = stopping => Err(shutting_down()),
+            _ = gone => Ok(()),
+        };
+        let mut session = own.lock();
+        session.subscriber = Err(outcome.err());
+        session.wake();
+    });
+    Ok(Deliveries { session, store, subscribed: Some(subscribed), auto_ack, _alive: alive })
+}
+
+async fn read(
+    mut requests: Streaming<v1::SubscribeRequest>,
+    session: &Mutex<Session>,
+    auto_ack: bool,
+) -> Result<(), Status> {
+    while let Some(request) = requests.message().await? {
+        let Some(subscribe_request::Kind::Flow(flow)) = request.kind else {
+            return Err(not_opened());
+        };
+        session.lock().apply(&flow)?;
+    }
+    if auto_ack {
+        // Such a client has nothing to send, and tools such as grpcurl half-close at once.
+        std::future::pending::<()>().await;
+    }
+    Ok(())
+}
+
+pub struct Deliveries {
+    session: Arc<Mutex<Session>>,
+    store: Arc<Store>,
+    subscribed: Option<v1::Subscribed>,
+    auto_ack: bool,
+    /// Dropping it ends the reading task.
+    _alive: oneshot::Sender<()>,
+}
+
+impl Deliveries {
+    fn poll_kind(&mut self, waker: &Waker) -> Poll<Result<Option<Kind>, Status>> {
+        if let Some(subscribed) = self.subscribed.take() {
+            return Poll::Ready(Ok(Some(Kind::Subscribed(subscribed))));
+        }
+        let mut session = self.session.lock();
+        session.waker = Some(waker.clone());
+        let journal = self.store.journal();
+        if let Some(&(ticket, number)) = session.confirmations.front()
+            && journal.poll(ticket, waker)?.is_ready()
+        {
+            session.confirmations.pop_front();
+            return Poll::Ready(Ok(Some(Kind::Confirmed(number))));
+        }
+        let subscriber = match &session.subscriber {
+            Ok(subscriber) => subscriber,
+            Err(status) => {
+                ready!(journal.poll(session.acknowledged, waker))?;
+                if !session.confirmations.is_empty() {
+                    waker.wake_by_ref();
+                    return Poll::Pending;
+                }
+                return Poll::Ready(status.clone().map_or(Ok(None), Err));
+            }
+        };
+        let now = Millis::now();
+        let deliveries = ready!(subscriber.poll_take(BATCH, now, waker))?;
+        if self.auto_ack {
+            subscriber.ack(deliveries.iter().map(|delivery| delivery.tags()))?;
+            subscriber.grant(deliveries.iter().map(|delivery| delivery.tally().count).sum());
+        }
+        drop(session);
+        Poll::Ready(Ok(Some(Kind::Batch(convert::delivery_batch(&deliveries, now)))))
+    }
+}
+
+impl Stream for Deliveries {
+    type Item = Result<v1::SubscribeResponse, Status>;
+
+    fn poll_next(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+        let kind = ready!(self.poll_kind(context.waker())).transpose();
+        Poll::Ready(kind.map(|kind| Ok(v1::SubscribeResponse { kind: Some(kind?) })))
+    }
+}

@@ -1,0 +1,4 @@
+//! The wire protocols that clients speak. Each only translates to the broker's client interface,
+//! and none knows another.
+
+pub mod grpc;
