@@ -6,6 +6,7 @@
 pub mod client;
 pub mod proto;
 
+mod admin;
 #[doc(hidden)]
 pub mod broker;
 mod cause;

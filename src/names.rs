@@ -64,6 +64,11 @@ impl ClientId {
         Ok(Self(id.into()))
     }
 
+    /// The spelling that [`Self::new`] reads as this id.
+    pub fn with_suffix(&self) -> String {
+        format!("{}{}", self.0, if self.0.contains('@') { "@" } else { "" })
+    }
+
     pub fn is_anonymous(&self) -> bool {
         self.0.is_empty()
     }

@@ -1,4 +1,4 @@
-//! Starts and stops the parts of one router.
+//! Starts, reloads and stops the parts of one router.
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
@@ -7,8 +7,9 @@ use std::time::Duration;
 
 use tracing::Instrument;
 
+use crate::admin::Admin;
 use crate::broker::Broker;
-use crate::config::Config;
+use crate::config::{Config, Source};
 use crate::listen::{BindError, Socket};
 use crate::message::Millis;
 use crate::network::{Links, Network};
@@ -38,6 +39,7 @@ pub struct Endpoint {
 
 pub struct Router {
     broker: Arc<Broker>,
+    admin: Arc<Admin>,
     writer: Writer,
     tasks: Tasks,
     endpoints: Vec<Endpoint>,
@@ -49,30 +51,38 @@ fn store_error(config: &Config) -> impl Fn(StoreError) -> RouterError + use<> {
 }
 
 impl Router {
-    /// Opens the store, recovers, and only then serves.
-    pub async fn start(config: Config) -> Result<Self, RouterError> {
+    /// Opens the store, recovers, and only then serves. A reload reads `source` again.
+    pub async fn start(config: Config, source: Source) -> Result<Self, RouterError> {
         let options = RocksOptions {
             sync: config.store.force_sync,
             min_free_bytes: config.store.min_free_bytes,
         };
         let engine =
             RocksEngine::open(&config.store.path, options).map_err(store_error(&config))?;
-        Self::start_on(Arc::new(engine), config).await
+        Self::start_on(Arc::new(engine), config, source).await
     }
 
-    pub async fn start_on(engine: Arc<dyn Engine>, config: Config) -> Result<Self, RouterError> {
+    pub async fn start_on(
+        engine: Arc<dyn Engine>,
+        config: Config,
+        source: Source,
+    ) -> Result<Self, RouterError> {
         let span = tracing::error_span!("router", name = %config.name);
-        Self::start_parts(engine, Arc::new(config), Tasks::new(span.clone())).instrument(span).await
+        Self::start_parts(engine, Arc::new(config), source, Tasks::new(span.clone()))
+            .instrument(span)
+            .await
     }
 
     async fn start_parts(
         engine: Arc<dyn Engine>,
         config: Arc<Config>,
+        source: Source,
         tasks: Tasks,
     ) -> Result<Self, RouterError> {
         let store_error = store_error(&config);
-        let store = Store::open(engine, config.name.as_str(), Incarnation(rand::random()))
-            .map_err(&store_error)?;
+        let store =
+            Store::open(engine, config.name.as_str(), Incarnation(rand::random()), Millis::now())
+                .map_err(&store_error)?;
         let store = Arc::new(store);
         let writer = Writer::start(&store).map_err(&store_error)?;
         let broker = Broker::open(store, config.clone()).map_err(&store_error)?;
@@ -84,9 +94,12 @@ impl Router {
             endpoints.push(Endpoint { protocol, address: socket.address() });
             Ok::<Socket, BindError>(socket)
         };
-        let (mut clients, mut routers) = (Vec::new(), Vec::new());
+        let (mut clients, mut admins, mut routers) = (Vec::new(), Vec::new(), Vec::new());
         for listener in &config.grpc {
             clients.push(bind("grpc", listener).await?);
+        }
+        for listener in &config.admin {
+            admins.push(bind("admin", listener).await?);
         }
         for routing in &config.routing.listeners {
             routers.push((bind("routing", &routing.listener).await?, routing.password.clone()));
@@ -97,7 +110,8 @@ impl Router {
         links.set_connectors(&config.routing.connectors);
         clients.into_iter().for_each(|socket| grpc::serve(socket, &broker, &tasks));
         tasks.spawn(keep_up(broker.clone()));
-        Ok(Self { broker, writer, tasks, endpoints })
+        let admin = Admin::start(broker.clone(), links, source, admins, &tasks);
+        Ok(Self { broker, admin, writer, tasks, endpoints })
     }
 
     pub fn broker(&self) -> &Arc<Broker> {
@@ -106,6 +120,11 @@ impl Router {
 
     pub fn endpoints(&self) -> &[Endpoint] {
         &self.endpoints
+    }
+
+    /// Applies the file again. The log says how that went.
+    pub async fn reload(&self) {
+        let _ = self.admin.reload().await;
     }
 
     /// Resolves if the store fails. The router acknowledges nothing from then on, and is to be

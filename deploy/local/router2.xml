@@ -8,6 +8,12 @@
     </listeners>
   </swiftlet>
 
+  <swiftlet name="sys$mgmt">
+    <listeners>
+      <listener name="admin" bindaddress="127.0.0.1" port="9090"/>
+    </listeners>
+  </swiftlet>
+
   <swiftlet name="sys$routing">
     <listeners>
       <listener name="routers" bindaddress="127.0.0.1" port="4101"/>

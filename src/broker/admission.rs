@@ -11,6 +11,13 @@ use super::publisher::{Copies, Plan};
 use super::queue::{Queue, QueueKind, Rule};
 use crate::message::Ranges;
 
+pub const DISK_FULL: &str = "the router's disk is below its free-space floor";
+
+pub fn queue_full(queue: &Queue) -> String {
+    let name = queue.name();
+    format!("the queue {:?} is full", &name[..name.floor_char_boundary(160)])
+}
+
 /// Copies that do not all fit into their queue.
 struct Tight {
     /// Among the plan's copies.
@@ -49,8 +56,7 @@ impl<'a> Admission<'a> {
     pub fn admit(&mut self, plan: &mut Plan<'_>) {
         let len = plan.segment.parcel.len();
         if plan.segment.class.persistent && !self.disk_has_room {
-            let reason = "the router's disk is below its free-space floor".into();
-            self.refuse(plan, &(0..len).into(), RefusalCode::DiskFull, reason);
+            self.refuse(plan, &(0..len).into(), RefusalCode::DiskFull, DISK_FULL.into());
             return plan.copies.clear();
         }
         let limited = plan
@@ -105,12 +111,7 @@ impl<'a> Admission<'a> {
         for ((_, _, queue), positions) in
             rooms.iter().zip(&refused_by).filter(|(_, positions)| !positions.is_empty())
         {
-            self.refuse(
-                plan,
-                positions,
-                RefusalCode::QueueFull,
-                format!("the queue {:?} is full", queue.name()),
-            );
+            self.refuse(plan, positions, RefusalCode::QueueFull, queue_full(queue));
         }
         for copies in &mut plan.copies {
             copies.positions = Some(

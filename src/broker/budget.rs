@@ -4,7 +4,7 @@ use std::ops::{Deref, Range};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use crate::message::Batch;
+use crate::message::{Batch, Ranges};
 use crate::store::Tally;
 
 /// What a batch costs beyond its records: its allocations and a queue's note of it.
@@ -30,7 +30,11 @@ impl Budget {
     }
 
     pub fn charge(self: &Arc<Self>, batch: Batch) -> Arc<Parcel> {
-        let parcel = Parcel { batch, budget: self.clone() };
+        self.charge_for(batch, None)
+    }
+
+    fn charge_for(self: &Arc<Self>, batch: Batch, viewed: Option<Arc<Parcel>>) -> Arc<Parcel> {
+        let parcel = Parcel { batch, budget: self.clone(), _viewed: viewed };
         self.used_bytes.fetch_add(parcel.cost(), Ordering::Relaxed);
         Arc::new(parcel)
     }
@@ -41,11 +45,24 @@ impl Budget {
 pub struct Parcel {
     batch: Batch,
     budget: Arc<Budget>,
+    /// Stays charged for the buffer that this one shares.
+    _viewed: Option<Arc<Parcel>>,
 }
 
 impl Parcel {
     fn cost(&self) -> u64 {
-        self.batch.encoded().len() as u64 + 4 * u64::from(self.batch.len()) + OVERHEAD_BYTES
+        self.batch.own_bytes() + OVERHEAD_BYTES
+    }
+
+    /// Some of its messages. A small part is copied, so that it does not pin the rest while it
+    /// waits, but only as far as `allowance_bytes` goes: parts can overlap without limit.
+    pub fn part(self: &Arc<Self>, positions: &Ranges, allowance_bytes: &mut u64) -> Arc<Self> {
+        let bytes: u64 = positions.iter().map(|range| self.size_of(range)).sum();
+        if bytes > self.tally().bytes / 2 || bytes > *allowance_bytes {
+            return self.budget.charge_for(self.view(positions), Some(self.clone()));
+        }
+        *allowance_bytes -= bytes;
+        self.budget.charge(self.select(positions))
     }
 
     pub fn tally(&self) -> Tally {

@@ -22,6 +22,7 @@ mod subscription;
 pub(crate) mod testing;
 #[cfg(test)]
 mod tests;
+mod trace;
 mod tree;
 mod upkeep;
 
@@ -41,6 +42,8 @@ pub use publisher::{Publisher, Receipt};
 pub use queue::{Closed, Consumer, DEAD_LETTER_QUEUE, Delivery, Queue, QueueKind, QueueStats, Tag};
 pub use remote::{RemoteUpdate, RemoteView, StaticState};
 pub use subscription::{Subscriber, Subscription, SubscriptionSpec};
+
+pub use trace::{Fate, Trace};
 
 use crate::config::Config;
 use crate::store::{Mutation, Pace, QueueId, Store, StoreError, Ticket};
@@ -151,6 +154,15 @@ impl Broker {
         self.queues.lock().values().cloned().collect()
     }
 
+    /// Each root topic that has a `tpc$` queue, and how many messages have passed through that.
+    pub fn roots(&self) -> BTreeMap<Arc<str>, u64> {
+        self.tree
+            .roots()
+            .iter()
+            .map(|root| (root.name.clone(), root.published.load(Ordering::Relaxed)))
+            .collect()
+    }
+
     /// Of all queues, deleted ones included.
     pub fn drops(&self) -> &Drops {
         &self.core.drops
@@ -188,10 +200,14 @@ impl Broker {
     fn register_queue(&self, id: QueueId, kind: QueueKind) -> Arc<Queue> {
         // Held throughout, so that `configure` either sets the limits or finds the queue.
         let config = self.config.read();
-        let limits = Limits::of(&kind.queue_name(id), &config.queues);
-        let queue = Arc::new(Queue::new(self.core.clone(), id, kind, limits));
+        let queue = Arc::new(self.unregistered_queue(id, kind, &config));
         self.queues.lock().insert(id, queue.clone());
         queue
+    }
+
+    fn unregistered_queue(&self, id: QueueId, kind: QueueKind, config: &Config) -> Queue {
+        let limits = Limits::of(&kind.queue_name(id), &config.queues);
+        Queue::new(self.core.clone(), id, kind, limits)
     }
 
     fn delete_queue(&self, queue: &Queue, reason: Closed) -> Ticket {

@@ -176,14 +176,22 @@ impl Producer {
     }
 
     /// The answer to messages that are sent again: what was said the first time.
-    pub fn repeat(&self, sequences: RangeInclusive<u64>) -> ProducerAck {
+    pub fn repeat(&self, sequences: RangeInclusive<u64>) -> Result<ProducerAck, BrokerError> {
         let slot = self.slot.lock();
+        // What a later stream has sent is not covered by this one's ticket.
+        if slot.owner != self.owner {
+            return Err(BrokerError::TakenOver);
+        }
         let clipped = slot.record.refusals.iter().filter_map(|refusal| {
             let (first, last) =
                 (refusal.first.max(*sequences.start()), refusal.last.min(*sequences.end()));
             (first <= last).then(|| SequenceRefusal { first, last, ..refusal.clone() })
         });
-        ProducerAck { ticket: self.opened, through: *sequences.end(), refusals: clipped.collect() }
+        Ok(ProducerAck {
+            ticket: self.opened,
+            through: *sequences.end(),
+            refusals: clipped.collect(),
+        })
     }
 
     /// Publishes messages whose sequences follow on from `first`, which is above the last.

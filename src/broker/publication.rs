@@ -6,6 +6,7 @@ use std::sync::Arc;
 use super::Broker;
 use super::budget::Parcel;
 use crate::message::{Batch, BatchBuilder, Class, Draft, Ranges};
+use crate::topic::Pattern;
 
 /// A publication stops growing at either of these, which bounds a block and the overshoot of flow
 /// control.
@@ -107,9 +108,9 @@ impl Broker {
 }
 
 impl PublicationBuilder<'_> {
-    /// Whether a dotted topic with wildcards should be passed on as a predicate too.
-    pub fn reads_predicates(&self) -> bool {
-        self.reads_predicates
+    /// Whether a publisher's dotted topic is to be passed on as a predicate too.
+    pub fn is_predicate(&self, topic: &str) -> bool {
+        self.reads_predicates && Pattern::dotted(topic).is_ok_and(|pattern| pattern.has_wildcard())
     }
 
     pub fn is_full(&self) -> bool {

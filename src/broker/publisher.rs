@@ -35,6 +35,7 @@ pub(super) struct Copies {
 
 pub(super) struct Plan<'a> {
     pub segment: &'a Segment,
+    root_name: &'a str,
     /// Held until the copies are reserved, so that their lanes are not retired.
     root: Option<Arc<Root>>,
     policy: RootPolicy,
@@ -104,8 +105,12 @@ impl Publisher {
         let mut limited = false;
         for plan in &mut plans {
             for copies in &mut plan.copies {
-                copies.rule =
-                    ready!(copies.queue.poll_rule(plan.segment.class, &plan.policy, waker));
+                copies.rule = ready!(copies.queue.poll_rule(
+                    plan.root_name,
+                    plan.segment.class,
+                    &plan.policy,
+                    waker
+                ));
                 limited |= matches!(copies.rule, Rule::Condition(_) | Rule::Limit(_));
             }
         }
@@ -123,7 +128,7 @@ impl Publisher {
         for mut plan in plans {
             admission.admit(&mut plan);
             plan.count(broker);
-            if let Some(append) = plan.hand_over(broker, appended, &mut deferred) {
+            if let Some(append) = plan.hand_over(appended, &mut deferred) {
                 appended += append.count;
                 mutations.push(Mutation::Append(append));
             }
@@ -144,9 +149,11 @@ impl Publisher {
 
     fn plan<'a>(&mut self, segment: &'a Segment) -> Plan<'a> {
         let (batch, len) = (&segment.parcel, segment.parcel.len());
-        let root = self.broker.tree.root(batch.get(0).topic().root());
+        let root_name = batch.get(0).topic().root();
+        let root = self.broker.tree.root(root_name);
         let mut plan = Plan {
             segment,
+            root_name,
             root,
             policy: RootPolicy::default(),
             copies: Vec::new(),
@@ -211,23 +218,19 @@ impl Plan<'_> {
     }
 
     /// Gives each queue its copies or reserves for them, and returns what must be stored. Queues
-    /// that get the same messages share one parcel, which holds nothing else.
-    fn hand_over(
-        self,
-        broker: &Broker,
-        offset: u32,
-        deferred: &mut Vec<Deferred>,
-    ) -> Option<Append> {
+    /// that get the same messages share one parcel.
+    fn hand_over(self, offset: u32, deferred: &mut Vec<Deferred>) -> Option<Append> {
         let (class, whole) = (self.segment.class, &self.segment.parcel);
         let mut parcels: Vec<(Option<Ranges>, Arc<Parcel>, Vec<QueueId>)> =
             vec![(None, whole.clone(), Vec::new())];
         let mut indexes = HashMap::new();
+        let mut copy_allowance = 2 * whole.tally().bytes;
         for Copies { queue, positions, .. } in self.copies {
             let index = positions.map_or(0, |positions| {
                 *indexes.entry(positions).or_insert_with_key(|positions: &Ranges| {
                     parcels.push((
                         Some(positions.clone()),
-                        broker.core.budget.charge(whole.select(positions)),
+                        whole.part(positions, &mut copy_allowance),
                         Vec::new(),
                     ));
                     parcels.len() - 1
@@ -254,9 +257,9 @@ impl Plan<'_> {
         (!shares.is_empty()).then(|| Append {
             seq: Seq::default(),
             count: whole.len(),
-            root: Key::root_number(whole.get(0).topic().root()),
+            root: Key::root_number(self.root_name),
             class,
-            block: whole.encoded().clone(),
+            block: whole.encoded(0..whole.len()),
             shares,
         })
     }

@@ -135,10 +135,9 @@ impl Broker {
             let update = withdrawal(&view, true);
             self.change_view(router, &mut view, update, vec![Mutation::Delete(router_key(router))]);
         });
-        let lanes = self.tree.take_lanes(router);
-        lanes.iter().for_each(|lane| _ = self.delete_queue(lane, Closed::Deleted));
-        (view.is_some() || !lanes.is_empty())
-            .then(|| self.store().journal().submit([], Pace::Prompt))
+        let had_lanes =
+            self.tree.remove_lanes(router, |lane| _ = self.delete_queue(lane, Closed::Deleted));
+        (view.is_some() || had_lanes).then(|| self.store().journal().submit([], Pace::Prompt))
     }
 
     fn change_view(
@@ -202,7 +201,7 @@ impl Broker {
             let roots = record
                 .roots
                 .iter()
-                .map(|root| Like::new(root))
+                .map(|root| Like::new(root).ok())
                 .collect::<Option<_>>()
                 .ok_or_else(damaged)?;
             let filter = Arc::new(RootFilter { include: record.include, roots });

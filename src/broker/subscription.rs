@@ -38,16 +38,10 @@ pub struct Subscription {
 }
 
 impl Subscription {
-    pub fn client(&self) -> Option<&ClientId> {
-        match self.queue.kind() {
-            QueueKind::NonDurable(client) => Some(client),
-            QueueKind::Durable(name) => Some(name.client()),
-            QueueKind::Lane { .. } | QueueKind::DeadLetters => None,
-        }
-    }
-
     pub(super) fn leaves_out(&self, publisher: &ClientId) -> bool {
-        self.spec.no_local && !publisher.is_anonymous() && self.client() == Some(publisher)
+        self.spec.no_local
+            && !publisher.is_anonymous()
+            && self.queue.kind().client() == Some(publisher)
     }
 
     pub(super) fn selects(&self, message: &Message<'_>) -> bool {
@@ -177,7 +171,9 @@ impl Broker {
         self.subscriptions.lock().by_queue.values().cloned().collect()
     }
 
-    fn refuse_if_declared_otherwise(
+    /// Refuses to give a durable that the file declares another specification, or with `None` to
+    /// delete it.
+    pub fn refuse_if_declared_otherwise(
         &self,
         name: &DurableName,
         spec: Option<&SubscriptionSpec>,

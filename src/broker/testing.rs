@@ -55,7 +55,7 @@ impl Bench {
     }
 
     fn on(disk: Arc<MemoryEngine>, config: Arc<Config>, now: Millis) -> Self {
-        let store = Store::open(disk.clone(), "r", Incarnation(1)).unwrap();
+        let store = Store::open(disk.clone(), "r", Incarnation(1), Millis(0)).unwrap();
         let bench = Self { disk, broker: Broker::open(Arc::new(store), config).unwrap(), now };
         bench.commit();
         bench
@@ -88,10 +88,7 @@ impl Bench {
         for (text, class, expiry, number) in messages {
             let (topic, body) = (TopicBuf::dotted(text).unwrap(), number.to_be_bytes());
             let mut fields = vec![Field::Property("n", crate::message::Value::Int(number.into()))];
-            fields.extend(
-                (builder.reads_predicates() && text.contains(['%', '_']))
-                    .then_some(Field::Predicate(text)),
-            );
+            fields.extend(builder.is_predicate(text).then_some(Field::Predicate(text)));
             builder.push(&Draft {
                 expiry,
                 fields: &fields,

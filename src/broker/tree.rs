@@ -159,34 +159,34 @@ impl Tree {
         names
     }
 
-    /// Takes out all lanes to a router.
-    pub fn take_lanes(&self, router: &RouterName) -> Vec<Arc<Queue>> {
-        let lanes = self.roots().into_iter().filter_map(|root| root.lanes.lock().remove(router));
-        let queues = lanes.map(|lane| lane.queue).collect();
-        self.invalidate();
-        queues
+    /// Takes out all lanes to a router, and returns whether there were any. Here and in `sweep`,
+    /// `delete` runs before a lane can be replaced, so that the store never holds both.
+    pub fn remove_lanes(&self, router: &RouterName, mut delete: impl FnMut(&Queue)) -> bool {
+        let mut any = false;
+        for root in self.roots() {
+            let mut lanes = root.lanes.lock();
+            if let Some(lane) = lanes.remove(router) {
+                delete(&lane.queue);
+                root.generation.fetch_add(1, Ordering::Release);
+                any = true;
+            }
+        }
+        any
     }
 
     /// Takes out the lanes that have been empty since the last sweep, and the roots with nothing
     /// left. A root that anybody holds is passed over: a publication may be about to use its lanes.
-    pub fn sweep(&self) -> Vec<Arc<Queue>> {
-        let mut retired = Vec::new();
+    pub fn sweep(&self, mut delete: impl FnMut(&Queue)) {
         let mut roots = self.roots.write();
-        let before = roots.len();
         roots.retain(|_, root| {
             let Some(root) = Arc::get_mut(root) else { return true };
-            root.lanes.get_mut().retain(|_, lane| {
+            let idle = root.lanes.get_mut().extract_if(.., |_, lane| {
                 let stats = lane.queue.stats();
-                let unused = lane.enqueued.replace(stats.enqueued) == Some(stats.enqueued);
-                let retire = unused && stats.waiting.count + stats.unacknowledged == 0;
-                retired.extend(retire.then(|| lane.queue.clone()));
-                !retire
+                lane.enqueued.replace(stats.enqueued) == Some(stats.enqueued) && stats.depth() == 0
             });
+            idle.for_each(|(_, lane)| delete(&lane.queue));
             !(root.lanes.get_mut().is_empty() && root.trie.get_mut().is_empty())
         });
-        if roots.len() < before || !retired.is_empty() {
-            self.invalidate();
-        }
-        retired
+        self.invalidate();
     }
 }

@@ -61,7 +61,7 @@ impl Broker {
             }
         }
         if upkeep.sweep.is_due(SWEEP_INTERVAL, now) {
-            self.tree.sweep().iter().for_each(|lane| _ = self.delete_queue(lane, Closed::Deleted));
+            self.tree.sweep(|lane| _ = self.delete_queue(lane, Closed::Deleted));
         }
         if upkeep.producers.is_due(PRODUCER_INTERVAL, now) {
             upkeep.next_producer.get_or_insert(Key::new(Space::Producer));

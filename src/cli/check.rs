@@ -31,7 +31,11 @@ pub fn load(source: &Source) -> Option<Config> {
 pub fn run(args: Args) -> Outcome {
     let mut code = ExitCode::SUCCESS;
     for file in args.files {
-        match load(&Source { file: Some(file.clone()), overlays: args.preconfig.clone() }) {
+        match load(&Source {
+            file: Some(file.clone()),
+            overlays: args.preconfig.clone(),
+            store: None,
+        }) {
             Some(config) => {
                 _ = writeln!(std::io::stdout(), "{}: ok (router {})", file.display(), config.name)
             }

@@ -1,5 +1,6 @@
 //! The `martlet` command. Data goes to standard output, and everything else to standard error.
 
+mod admin;
 mod bench;
 mod check;
 mod connection;
@@ -38,6 +39,8 @@ enum Command {
     Sub(subscribe::Args),
     /// Measure a router's rate and latency over gRPC
     Bench(bench::Args),
+    #[command(flatten)]
+    Admin(admin::Command),
 }
 
 pub fn main() -> ExitCode {
@@ -76,6 +79,7 @@ fn execute(command: Command) -> Outcome {
             Command::Pub(args) => publish::run(args).await,
             Command::Sub(args) => subscribe::run(args).await,
             Command::Bench(args) => bench::run(args).await,
+            Command::Admin(command) => admin::run(command),
         }
     });
     runtime.shutdown_timeout(patience);

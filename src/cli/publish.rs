@@ -34,7 +34,7 @@ pub struct Args {
     connection: Connection,
 }
 
-fn property(text: &str) -> Result<Property, &'static str> {
+pub fn property(text: &str) -> Result<Property, &'static str> {
     let (name, value) =
         text.split_once('=').filter(|(name, _)| !name.is_empty()).ok_or("write NAME=VALUE")?;
     Ok(Property { name: name.into(), value: Some(typed(value)) })

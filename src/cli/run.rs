@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::JoinSet;
 
 use super::{Outcome, check, interrupted};
@@ -27,7 +28,7 @@ pub struct Args {
 
 impl Args {
     /// `None` if any file is wrong, which has then been said.
-    fn configs(&self) -> Option<Vec<Config>> {
+    fn configs(&self) -> Option<Vec<(Config, Source)>> {
         let files = if self.files.is_empty() {
             vec![None]
         } else {
@@ -35,12 +36,14 @@ impl Args {
         };
         let load = |file: Option<PathBuf>| {
             let default_data = file.is_none().then(|| "martlet-data".into());
-            let mut config = check::load(&Source { file, overlays: self.preconfig.clone() })?;
+            let mut source = Source { file, overlays: self.preconfig.clone(), store: None };
+            let mut config = check::load(&source)?;
             if let Some(data) = self.data.clone().or(default_data) {
                 config.store.path =
                     if self.files.len() > 1 { data.join(config.name.as_str()) } else { data };
+                source.store = Some(config.store.path.clone());
             }
-            Some(config)
+            Some((config, source))
         };
         files.into_iter().map(load).collect::<Vec<_>>().into_iter().collect()
     }
@@ -49,17 +52,18 @@ impl Args {
 pub async fn run(args: Args) -> Outcome {
     let Some(configs) = args.configs() else { return Ok(ExitCode::FAILURE) };
     let mut names = BTreeSet::new();
-    if let Some(config) = configs.iter().find(|config| !names.insert(&config.name)) {
+    if let Some((config, _)) = configs.iter().find(|(config, _)| !names.insert(&config.name)) {
         return Err(format!("two of the files name their router \"{}\"", config.name).into());
     }
     let open_files = getrlimit(Resource::Nofile).maximum;
     let _ = setrlimit(Resource::Nofile, Rlimit { current: open_files, maximum: open_files });
     abort_on_panic();
-    let interrupted = interrupted()?;
+    let mut interrupted = std::pin::pin!(interrupted()?);
+    let mut hangups = signal(SignalKind::hangup())?;
 
     let mut routers = Vec::new();
-    for config in configs {
-        routers.push(Router::start(config).await?);
+    for (config, source) in configs {
+        routers.push(Router::start(config, source).await?);
     }
     for router in &routers {
         let config = router.broker().config();
@@ -76,9 +80,18 @@ pub async fn run(args: Args) -> Outcome {
         );
     }
     let mut failures: JoinSet<()> = routers.iter().map(Router::failed).collect();
-    tokio::select! {
-        () = interrupted => tracing::info!("stopping"),
-        _ = failures.join_next() => tracing::error!("stopping, because a store has failed; all that was acknowledged is on disk"),
+    loop {
+        tokio::select! {
+            () = &mut interrupted => break tracing::info!("stopping"),
+            _ = failures.join_next() => {
+                break tracing::error!("stopping, because a store has failed; all that was acknowledged is on disk");
+            }
+            _ = hangups.recv() => {
+                for router in &routers {
+                    router.reload().await;
+                }
+            }
+        }
     }
     let stopped: JoinSet<_> = routers.into_iter().map(Router::stop).collect();
     stopped.join_all().await.into_iter().collect::<Result<(), _>>()?;

@@ -14,7 +14,11 @@ use crate::client::{Delivery, Persistence, Subscriber, Subscription, Value};
 #[derive(clap::Args)]
 pub struct Args {
     /// Levels joined by dots; % stands for any text within a level and _ for one character
-    topic: String,
+    #[arg(required_unless_present = "queue")]
+    topic: Option<String>,
+    /// Read a queue, not a topic: routerdlq
+    #[arg(long, value_name = "NAME", conflicts_with_all = ["topic", "durable", "selector", "no_local"])]
+    queue: Option<String>,
     /// Keep messages while this is not running, in the durable CLIENT-ID$NAME
     #[arg(long, value_name = "NAME", value_parser = clap::builder::NonEmptyStringValueParser::new())]
     durable: Option<String>,
@@ -41,7 +45,13 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> Outcome {
-    let subscription = Subscription::new(&args.topic)
+    let subscription = args
+        .queue
+        .as_ref()
+        .map_or_else(
+            || Subscription::new(args.topic.clone().unwrap_or_default()),
+            Subscription::to_queue,
+        )
         .durable(args.durable.clone().unwrap_or_default())
         .selector(args.selector.clone().unwrap_or_default())
         .no_local(args.no_local)
@@ -50,7 +60,7 @@ pub async fn run(args: Args) -> Outcome {
     let mut subscriber =
         args.connection.client(args.durable.is_some()).subscribe(subscription).await?;
     let interrupted = interrupted()?;
-    eprintln!("subscribed to {:?} on the queue {:?}", args.topic, subscriber.queue());
+    eprintln!("subscribed to {:?}", subscriber.queue());
     let printed = tokio::select! {
         printed = print(&mut subscriber, &args) => printed,
         () = interrupted => Ok(()),

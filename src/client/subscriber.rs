@@ -35,6 +35,13 @@ impl Subscription {
         }
     }
 
+    /// Reads a queue, not a topic: `routerdlq`.
+    pub fn to_queue(name: impl Into<String>) -> Self {
+        let mut subscription = Self::new("");
+        subscription.open.queue = name.into();
+        subscription
+    }
+
     /// Keeps messages while nobody is connected. The client needs an id.
     pub fn durable(mut self, name: impl Into<String>) -> Self {
         self.open.durable_name = name.into();
@@ -214,9 +221,9 @@ impl Subscriber {
             Ok(connection) => connection.close().await,
             Err(_) => Err(broken_stream()),
         };
-        let Some(status) =
-            outcome.err().filter(|_| !self.subscription.open.durable_name.is_empty())
-        else {
+        let open = &self.subscription.open;
+        let outlives_us = !(open.durable_name.is_empty() && open.queue.is_empty());
+        let Some(status) = outcome.err().filter(|_| outlives_us) else {
             return Ok(());
         };
         let cause =

@@ -14,7 +14,7 @@ pub struct Location {
 }
 
 impl Location {
-    pub(super) fn file(file: &str) -> Self {
+    pub fn file(file: &str) -> Self {
         Self { file: file.into(), line: None }
     }
 

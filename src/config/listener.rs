@@ -26,7 +26,9 @@ impl HostRule {
         } else if text.contains(['%', '_'])
             && text.chars().all(|c| c.is_ascii_hexdigit() || ".:%_".contains(c))
         {
-            Like::new(&text.to_ascii_lowercase()).map(Self::Like).ok_or("it is not a LIKE pattern")
+            Like::new(&text.to_ascii_lowercase())
+                .map(Self::Like)
+                .map_err(|_| "it is not a LIKE pattern")
         } else {
             Err(
                 "it must be an address, a network or a LIKE pattern on the address; host names are not looked up",

@@ -1,19 +1,24 @@
-//! `routerconfig.xml` to typed settings, with diagnostics.
+//! `routerconfig.xml` to typed settings and back, with diagnostics.
 //!
 //! Whatever a file says is either read into [`Config`], reported as unused, or refused: the
 //! [`reader`] notes which names were asked for and accounts for all the others.
 
+mod aliases;
+mod calendar;
 mod diagnostic;
 mod document;
+mod export;
 mod listener;
 mod overlay;
 mod queues;
 mod reader;
 mod routing;
+mod schedule;
 mod settings;
 mod swiftmq;
 #[cfg(test)]
 mod tests;
+mod times;
 mod topics;
 
 use std::path::{Path, PathBuf};
@@ -22,6 +27,7 @@ pub use diagnostic::{Diagnostic, Diagnostics, Location, Severity};
 pub use listener::{HostRule, Listener};
 pub use queues::{FlowStart, QueueController, QueueSettings};
 pub use routing::{Connector, RouteFilter, RoutingListener, RoutingSettings, Secret};
+pub use schedule::{DeleteDurables, Schedule};
 pub use settings::{Config, StoreSettings};
 pub use topics::{
     AnnounceFilter, DeclaredDurable, DeclaredTopic, PersistenceMode, RootFilter, SlowCondition,
@@ -39,6 +45,8 @@ pub struct Source {
     /// Without one, every setting has its default.
     pub file: Option<PathBuf>,
     pub overlays: Vec<PathBuf>,
+    /// In place of the store's path in the file.
+    pub store: Option<PathBuf>,
 }
 
 impl Source {
@@ -52,7 +60,10 @@ impl Source {
             overlay::apply(&mut root, Element::read(overlay)?)?;
         }
         let folder = self.file.as_deref().and_then(Path::parent).unwrap_or(Path::new(""));
-        settings::read(&root, folder, &|name| std::env::var(name).ok())
+        let (mut config, warnings) =
+            settings::read(&root, folder, &|name| std::env::var(name).ok())?;
+        config.store.path = self.store.clone().unwrap_or(config.store.path);
+        Ok((config, warnings))
     }
 }
 

@@ -99,6 +99,12 @@ impl<'a> Reader<'a> {
         );
     }
 
+    /// Adds this element to the settings that are reported as unused.
+    pub fn note_unused(&self) {
+        let name = excerpt(self.element.name().unwrap_or_default());
+        self.findings.unused.borrow_mut().insert(format!("{} {name:?}", self.path));
+    }
+
     /// An error at the place that set the attribute, which may be an overlay.
     pub fn attribute_error(&self, name: &str, text: impl Display) {
         let location =
@@ -160,7 +166,7 @@ impl<'a> Reader<'a> {
     }
 
     pub fn like(&self, name: &'static str) -> Option<Like> {
-        self.parsed(name, |text| Like::new(text).ok_or("it ends in a lone backslash"))
+        self.parsed(name, Like::new)
     }
 
     /// Refuses a security setting that is anything but `harmless`, since ignoring it would leave

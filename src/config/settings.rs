@@ -9,11 +9,13 @@ use super::listener::{self, Listener};
 use super::queues::QueueSettings;
 use super::reader::{Findings, Reader, nearest};
 use super::routing::{self, RoutingSettings};
+use super::schedule::SchedulerSettings;
 use super::topics::TopicSettings;
-use super::{Environment, swiftmq};
+use super::{Environment, aliases, swiftmq};
 use crate::names::RouterName;
 
 const GRPC_PORT: u16 = 4300;
+const ADMIN_PORT: u16 = 9089;
 const DEFAULT_MIN_FREE_MIB: i64 = 256;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -24,6 +26,40 @@ pub struct Config {
     pub queues: QueueSettings,
     pub routing: RoutingSettings,
     pub grpc: Vec<Listener>,
+    pub admin: Vec<Listener>,
+    /// The name that each alias stands for.
+    pub aliases: BTreeMap<String, String>,
+    pub scheduler: SchedulerSettings,
+}
+
+impl Config {
+    /// Puts back the settings that a running router cannot change, and names those that differed.
+    pub fn keep_fixed_settings(&mut self, running: &Self) -> Vec<&'static str> {
+        fn keep<T: Clone + PartialEq>(
+            new: &mut T,
+            running: &T,
+            name: &'static str,
+        ) -> Option<&'static str> {
+            (std::mem::replace(new, running.clone()) != *running).then_some(name)
+        }
+        let differing = [
+            keep(&mut self.name, &running.name, "the router's name"),
+            keep(&mut self.store, &running.store, "sys$store"),
+            keep(&mut self.grpc, &running.grpc, "the listeners of sys$grpc"),
+            keep(&mut self.admin, &running.admin, "the listeners of sys$mgmt"),
+            keep(
+                &mut self.routing.listeners,
+                &running.routing.listeners,
+                "the listeners of sys$routing",
+            ),
+            keep(
+                &mut self.topics.max_message_bytes,
+                &running.topics.max_message_bytes,
+                "max-message-size",
+            ),
+        ];
+        differing.into_iter().flatten().collect()
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -123,7 +159,7 @@ pub fn read(
     let config = read_swiftlets(&mut swiftlets, name, folder);
     swiftlets.account_for_the_rest();
     let routing = config.routing.listeners.iter().map(|routing| &routing.listener);
-    listener::report_clashes(config.grpc.iter().chain(routing), &findings);
+    listener::report_clashes(config.grpc.iter().chain(&config.admin).chain(routing), &findings);
 
     let unused = Vec::from_iter(findings.unused.take());
     if !unused.is_empty() {
@@ -142,10 +178,17 @@ fn read_swiftlets(swiftlets: &mut Swiftlets<'_>, name: RouterName, folder: &Path
     swiftlets.read("sys$authentication", |swiftlet| {
         swiftlet.refuse_unless("authentication-enabled", "false", "users");
     });
-    swiftlets.read("sys$mgmt", |swiftlet| {
+    let admin = swiftlets.read("sys$mgmt", |swiftlet| {
         swiftlet.refuse_unless("authentication-enabled", "false", "administrators' login");
         swiftlet.refuse_unless("admin-roles-enabled", "false", "administrators' roles");
         routing::refuse_other_challenge(swiftlet);
+        Listener::read_all_or_loopback(swiftlet, "admin", ADMIN_PORT, |listener, reader| {
+            if !listener.is_loopback() {
+                reader.error(
+                    "the admin API has no login, so its bindaddress must be a loopback address",
+                );
+            }
+        })
     });
     Config {
         store: swiftlets.read("sys$store", |swiftlet| StoreSettings::read(swiftlet, folder, &name)),
@@ -157,6 +200,9 @@ fn read_swiftlets(swiftlets: &mut Swiftlets<'_>, name: RouterName, folder: &Path
                 listener.warn_if_open(reader, "publish and subscribe");
             })
         }),
+        admin,
+        aliases: swiftlets.read("sys$jndi", aliases::read),
+        scheduler: swiftlets.read("sys$scheduler", SchedulerSettings::read),
         name,
     }
 }

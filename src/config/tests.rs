@@ -195,6 +195,7 @@ fn overlays_apply_in_order_and_paths_start_at_the_file() {
     .map(|(name, operation)| connector(name, 2, operation));
     let mut source = Source {
         file: Some(write("base.xml", &connectors(&format!(">{base}")))),
+        store: None,
         overlays: vec![write("one.xml", &connectors(&format!(">{}", changes.concat())))],
     };
     let summary = |source: &Source| {

@@ -70,9 +70,10 @@ pub struct SlowCondition {
     pub delete_durable: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct StaticSubscription {
     pub keep_on_unsubscribe: bool,
+    pub location: Location,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -191,7 +192,10 @@ fn read_static_subscriptions(
     let roots =
         reader.list("static-topic-subscriptions", "static-topic-subscription", |reader, _| {
             let keep_on_unsubscribe = reader.flag("keep-on-unsubscribe").unwrap_or(false);
-            Some((root_name(reader)?, StaticSubscription { keep_on_unsubscribe }))
+            Some((
+                root_name(reader)?,
+                StaticSubscription { keep_on_unsubscribe, location: reader.location().clone() },
+            ))
         });
     let router = reader.parsed("name", RouterName::new)?;
     if router == *own_name {

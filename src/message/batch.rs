@@ -18,8 +18,10 @@ pub struct Malformed;
 #[derive(Clone, Debug)]
 pub struct Batch {
     bytes: Bytes,
-    /// Where each record ends.
+    /// Where each record ends, were they end to end.
     ends: Box<[u32]>,
+    /// Where each starts in a view, which has the bytes of a larger batch. Empty otherwise.
+    starts: Box<[u32]>,
     earliest_expiry: Millis,
 }
 
@@ -68,12 +70,33 @@ impl Batch {
         self.ends.is_empty()
     }
 
-    pub fn encoded(&self) -> &Bytes {
-        &self.bytes
+    /// The records at `range`, end to end. Only a view copies them.
+    pub fn encoded(&self, range: Range<u32>) -> Bytes {
+        match self.starts.is_empty() {
+            true => self.bytes.slice(self.span(range)),
+            false => self.select(&range.into()).bytes,
+        }
     }
 
-    /// Where the records at `range` lie in [`Self::encoded`].
-    pub fn span(&self, range: Range<u32>) -> Range<usize> {
+    /// A part of one of the messages, not copied.
+    pub fn share(&self, part: &[u8]) -> Bytes {
+        self.bytes.slice_ref(part)
+    }
+
+    /// The memory that it takes, not counting what a view shares.
+    pub fn own_bytes(&self) -> u64 {
+        let records = if self.starts.is_empty() { self.bytes.len() } else { 0 };
+        (records + size_of_val(&*self.ends) + size_of_val(&*self.starts)) as u64
+    }
+
+    fn place(&self, position: u32) -> Range<usize> {
+        let span = self.span(position..position + 1);
+        self.starts
+            .get(position as usize)
+            .map_or(span.clone(), |&start| start as usize..start as usize + span.len())
+    }
+
+    fn span(&self, range: Range<u32>) -> Range<usize> {
         let offset = |at: u32| at.checked_sub(1).map_or(0, |at| self.ends[at as usize] as usize);
         offset(range.start)..offset(range.end)
     }
@@ -94,11 +117,32 @@ impl Batch {
     }
 
     pub fn get(&self, position: u32) -> Message<'_> {
-        Message::decode(&self.bytes[self.span(position..position + 1)][4..]).unwrap_or_default()
+        Message::decode(&self.bytes[self.place(position)][4..]).unwrap_or_default()
     }
 
     pub fn messages(&self, range: Range<u32>) -> impl Iterator<Item = Message<'_>> {
         range.map(|position| self.get(position))
+    }
+
+    /// Some of the messages, in the same buffer.
+    pub fn view(&self, positions: &Ranges) -> Self {
+        let places = || positions.positions().map(|position| self.place(position));
+        let ends = places().scan(0, |end, place| {
+            *end += place.len() as u32;
+            Some(*end)
+        });
+        let expiries = positions.positions().map(|position| self.get(position).expiry);
+        Self {
+            bytes: self.bytes.clone(),
+            ends: ends.collect(),
+            starts: places().map(|place| place.start as u32).collect(),
+            earliest_expiry: if self.earliest_expiry == Millis::NEVER {
+                None
+            } else {
+                expiries.min()
+            }
+            .unwrap_or(Millis::NEVER),
+        }
     }
 
     /// A copy of some of the messages.
@@ -106,7 +150,7 @@ impl Batch {
         let mut builder = BatchBuilder::default();
         builder.bytes.reserve(positions.iter().map(|range| self.span(range).len()).sum());
         for position in positions.positions() {
-            builder.bytes.extend_from_slice(&self.bytes[self.span(position..position + 1)]);
+            builder.bytes.extend_from_slice(&self.bytes[self.place(position)]);
             builder.end_record(self.get(position).expiry);
         }
         builder.finish()
@@ -175,6 +219,7 @@ impl BatchBuilder {
         Batch {
             bytes: self.bytes.into_boxed_slice().into(),
             ends: self.ends.into(),
+            starts: Box::default(),
             earliest_expiry: self.earliest_expiry,
         }
     }
@@ -226,7 +271,7 @@ mod tests {
 
     #[test]
     fn every_part_of_a_message_reads_back() {
-        let batch = Batch::decode(sample().encoded(), &(0..3).into()).unwrap();
+        let batch = Batch::decode(&sample().encoded(0..3), &(0..3).into()).unwrap();
         let rich = batch.get(1);
         assert_eq!(rich.fields().collect::<Vec<_>>(), FIELDS);
         assert_eq!((rich.time, rich.expiry, rich.body), (Millis(3), Millis(9), &b"rich"[..]));
@@ -241,8 +286,19 @@ mod tests {
     }
 
     #[test]
+    fn a_view_reads_as_a_copy_does() {
+        let positions = Ranges::from_iter([0, 2]);
+        let (view, copy) = (sample().view(&positions), sample().select(&positions));
+        assert_eq!(
+            (view.encoded(0..2), view.size_of(1..2)),
+            (copy.encoded(0..2), copy.size_of(1..2))
+        );
+        assert_eq!((view.get(1).body, view.earliest_expiry()), (&b""[..], Millis::NEVER));
+    }
+
+    #[test]
     fn thinning_keeps_positions() {
-        let thinned = Batch::thin(sample().encoded(), &(1..2).into()).unwrap();
+        let thinned = Batch::thin(&sample().encoded(0..3), &(1..2).into()).unwrap();
         assert_eq!(Batch::decode(&thinned, &(1..2).into()).unwrap().get(0).body, b"rich");
         assert_eq!(Batch::decode(&thinned, &(0..2).into()).unwrap_err(), Malformed);
     }
@@ -251,7 +307,7 @@ mod tests {
         #![proptest_config(seeded(3000))]
         #[test]
         fn damaged_bytes_are_refused_or_readable(at: prop::sample::Index, byte: u8, cut in 0..3usize) {
-            let mut bytes = sample().encoded().to_vec();
+            let mut bytes = sample().encoded(0..3).to_vec();
             *at.get_mut(&mut bytes) = byte;
             bytes.truncate(bytes.len() - cut);
             if let Ok(batch) = Batch::decode(&bytes, &(0..3).into()) {

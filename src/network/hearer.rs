@@ -98,7 +98,7 @@ fn read(announcement: Announcement) -> Option<RemoteUpdate> {
     let mut update = RemoteUpdate::default();
     if announcement.base.is_none() {
         let filter = announcement.filter.unwrap_or_default();
-        let roots = filter.roots.iter().map(|root| Like::new(root)).collect::<Option<_>>()?;
+        let roots = filter.roots.iter().map(|root| Like::new(root).ok()).collect::<Option<_>>()?;
         update.full = Some(RootFilter { include: filter.include, roots });
     }
     let interest = announcement

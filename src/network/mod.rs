@@ -95,6 +95,13 @@ impl Network {
         self.hearer.has_heard(router)
     }
 
+    /// The routers that a neighbour offers a way to, but only beyond this router's hop limit.
+    pub fn beyond_hop_limit(&self) -> impl Iterator<Item = &RouterName> {
+        let offered =
+            self.mail.links.values().flat_map(|link| &link.offers).map(|route| &route.peer.name);
+        offered.filter(|name| !self.routes.contains_key(*name) && **name != self.me().name)
+    }
+
     /// Adds a link to a neighbour that has proved who it is. A second link to one neighbour stands
     /// by, so two routers may dial each other.
     pub fn link_up(&mut self, peer: Peer, address: String) -> Result<LinkId, LinkError> {

@@ -84,7 +84,8 @@ impl Receiver {
         let mut marks = self.held.back().map_or(&self.marks, |last| &last.marks).clone();
         let mut batches: BTreeMap<Class, BatchBuilder> = BTreeMap::new();
         for run in runs {
-            let class = Class::from_code(run.class).ok_or(Malformed)?;
+            let class =
+                Class::from_code(run.class).filter(|_| !run.records.is_empty()).ok_or(Malformed)?;
             let next = marks.next_seq.entry(run.class).or_default();
             let mut seq = run.first_seq;
             batches.entry(class).or_default().extend(&run.records, |message| {

@@ -192,8 +192,7 @@ impl<'a> Parser<'a> {
             let one = self.string()?.parse::<char>();
             escape = Some(one.map_err(|_| Fault(offset, "ESCAPE takes one character".into()))?);
         }
-        Like::with_escape(&pattern, escape)
-            .ok_or_else(|| Fault(offset, "the pattern ends in its escape character".into()))
+        Like::with_escape(&pattern, escape).map_err(|error| Fault(offset, error.to_string()))
     }
 
     fn sum(&mut self) -> Parsed {

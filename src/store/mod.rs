@@ -35,9 +35,12 @@ use record::{EntryRecord, Identity, QueueState, Totals};
 /// The layout that this version reads and writes.
 pub const FORMAT: u32 = 1;
 
-/// Sequence numbers jump by this at each start. Without `force-sync` a power cut can lose numbers
-/// that another router has seen, and it would take their reuse for duplicates.
-const SEQ_GAP_AT_START: u64 = 1 << 36;
+/// Each start numbers from the clock, at a pace that no router keeps up. The stored number alone
+/// can be behind what another router has seen: after a power cut without `force-sync`, or in a
+/// store that was put back from a copy. That router would take new messages for duplicates.
+const SEQS_PER_MS: u64 = 1 << 19;
+/// The jump from the stored number instead, when the clock is behind that.
+const SEQ_GAP: u64 = 1 << 36;
 
 /// A queue's share of one stored block.
 #[derive(Debug)]
@@ -80,6 +83,7 @@ impl Store {
         engine: Arc<dyn Engine>,
         router: &str,
         fresh: Incarnation,
+        now: Millis,
     ) -> Result<Self, StoreError> {
         let identity = match engine.record::<Identity>(&Key::new(Space::Identity))? {
             Some(identity) => identity,
@@ -95,7 +99,9 @@ impl Store {
             return Err(StoreError::OtherRouter(identity.router));
         }
         let mut totals: Totals = engine.record(&Key::new(Space::Totals))?.unwrap_or_default();
-        totals.next_seq += SEQ_GAP_AT_START;
+        let by_clock = now.0.saturating_mul(SEQS_PER_MS).min(u64::MAX / 2);
+        totals.next_seq =
+            if by_clock > totals.next_seq { by_clock } else { totals.next_seq + SEQ_GAP };
         engine.write(vec![
             Write::record(Key::new(Space::Identity), &identity),
             Write::record(Key::new(Space::Totals), &totals),

@@ -133,8 +133,9 @@ impl Mutation {
             Self::Put(key, value) => key.as_bytes().len() + value.len(),
             Self::DefineQueue(_, definition) => definition.len(),
             Self::Append(append) => {
-                let entries: usize = append.shares.iter().map(|share| share.queues.len()).sum();
-                append.block.len() + 128 * entries
+                let share =
+                    |share: &Share| 128 * share.queues.len() + 8 * share.positions.count() as usize;
+                append.block.len() + append.shares.iter().map(share).sum::<usize>()
             }
             _ => 0,
         }

@@ -33,7 +33,7 @@ fn append(shares: &[(Range<u32>, &[u64])]) -> Mutation {
         earliest_expiry: Millis::NEVER,
         queues: queues.iter().copied().map(QueueId).collect(),
     });
-    let (block, shares) = (batch.encoded().clone(), shares.collect());
+    let (block, shares) = (batch.encoded(0..100), shares.collect());
     Mutation::Append(Append { seq: Seq(0), count: 100, root: 7, class: class(), block, shares })
 }
 
@@ -55,7 +55,7 @@ fn settle(store: &Store, queue: u64, range: Range<u32>) {
 
 fn in_memory() -> (Arc<MemoryEngine>, Store) {
     let engine = Arc::new(MemoryEngine::default());
-    (engine.clone(), Store::open(engine, "r", Incarnation(1)).unwrap())
+    (engine.clone(), Store::open(engine, "r", Incarnation(1), Millis(0)).unwrap())
 }
 
 #[test]
@@ -111,10 +111,10 @@ fn names_cannot_spell_each_other() {
 #[test]
 fn a_store_keeps_its_incarnation_and_refuses_strangers() {
     let (engine, first) = in_memory();
-    let again = Store::open(engine.clone(), "r", Incarnation(2)).unwrap();
+    let again = Store::open(engine.clone(), "r", Incarnation(2), Millis(0)).unwrap();
     assert_eq!(again.incarnation(), Incarnation(1));
     assert!(again.journal().take_seqs(0) > first.journal().take_seqs(0));
-    let open = |name| Store::open(engine.clone(), name, Incarnation(3)).err();
+    let open = |name| Store::open(engine.clone(), name, Incarnation(3), Millis(0)).err();
     assert_eq!(open("other"), Some(StoreError::OtherRouter("r".into())));
     let newer = Identity { format: FORMAT + 1, incarnation: 1, router: "r".into() };
     engine.write(vec![Write::record(Key::new(Space::Identity), &newer)]).unwrap();
@@ -123,7 +123,7 @@ fn a_store_keeps_its_incarnation_and_refuses_strangers() {
 
 fn on_disk(folder: &Path) -> Result<Store, StoreError> {
     let engine = RocksEngine::open(folder, RocksOptions { sync: true, min_free_bytes: 0 })?;
-    Store::open(Arc::new(engine), "r", Incarnation(1))
+    Store::open(Arc::new(engine), "r", Incarnation(1), Millis(0))
 }
 
 fn files(folder: &Path) -> impl Iterator<Item = PathBuf> {

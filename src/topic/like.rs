@@ -5,6 +5,17 @@
 
 use std::fmt::{self, Write};
 
+/// A piece with `_` in it is tried at each place in turn, so its length multiplies the cost.
+const MAX_SEARCHED_BYTES: usize = 256;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum LikeError {
+    #[error("the pattern ends in its escape character")]
+    LoneEscape,
+    #[error("between two %, a pattern with _ in it has at most {MAX_SEARCHED_BYTES} bytes")]
+    TooCostly,
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 enum Atom {
     Text(String),
@@ -21,6 +32,11 @@ impl Piece {
             Some(Atom::Text(text)) => text.push(c),
             _ => self.0.push(Atom::Text(c.into())),
         }
+    }
+
+    fn is_too_costly_to_find(&self) -> bool {
+        let bytes = |atom: &Atom| if let Atom::Text(text) = atom { text.len() } else { 1 };
+        self.0.len() > 1 && self.0.iter().map(bytes).sum::<usize>() > MAX_SEARCHED_BYTES
     }
 
     fn leading_text(&self) -> &str {
@@ -65,27 +81,28 @@ pub struct Like {
 }
 
 impl Like {
-    /// Compiles a pattern whose escape character is the backslash. `None` if it ends in a lone one.
-    pub fn new(pattern: &str) -> Option<Self> {
+    /// Compiles a pattern whose escape character is the backslash.
+    pub fn new(pattern: &str) -> Result<Self, LikeError> {
         Self::with_escape(pattern, Some('\\'))
     }
 
     /// Compiles a pattern in which `escape` makes the next character literal.
-    pub fn with_escape(pattern: &str, escape: Option<char>) -> Option<Self> {
+    pub fn with_escape(pattern: &str, escape: Option<char>) -> Result<Self, LikeError> {
         let mut like = Self::default();
         let mut chars = pattern.chars();
         while let Some(c) = chars.next() {
             let in_run_of_percents = like.rest.last().is_some_and(|piece| piece.0.is_empty());
             let piece = like.rest.last_mut().unwrap_or(&mut like.first);
             match c {
-                _ if Some(c) == escape => piece.push(chars.next()?),
+                _ if Some(c) == escape => piece.push(chars.next().ok_or(LikeError::LoneEscape)?),
                 '%' if in_run_of_percents => {}
                 '%' => like.rest.push(Piece::default()),
                 '_' => piece.0.push(Atom::AnyChar),
                 _ => piece.push(c),
             }
         }
-        Some(like)
+        let mut middle = like.rest.iter().rev().skip(1);
+        if middle.any(Piece::is_too_costly_to_find) { Err(LikeError::TooCostly) } else { Ok(like) }
     }
 
     /// The pattern `%`.
@@ -167,7 +184,7 @@ mod tests {
             let like = Like::new(&pattern).unwrap();
             let (p, t): (Vec<_>, Vec<_>) = (pattern.chars().collect(), text.chars().collect());
             prop_assert_eq!(like.matches(&text), by_definition(&p, &t));
-            prop_assert_eq!(Like::new(&like.to_string()), Some(like));
+            prop_assert_eq!(Like::new(&like.to_string()), Ok(like));
         }
     }
 
@@ -178,7 +195,9 @@ mod tests {
     }
 
     #[test]
-    fn a_lone_escape_at_the_end_is_refused() {
-        assert_eq!(Like::new("a\\"), None);
+    fn a_lone_escape_and_a_quadratic_search_are_refused() {
+        assert_eq!(Like::new("a\\"), Err(LikeError::LoneEscape));
+        assert_eq!(Like::new(&format!("%{}x%", "_".repeat(256))), Err(LikeError::TooCostly));
+        assert!(Like::new(&format!("{0}%{1}%{0}", "_".repeat(999), "x".repeat(999))).is_ok());
     }
 }

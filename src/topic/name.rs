@@ -5,7 +5,7 @@
 
 use std::fmt::{self, Write};
 
-use super::like::write_escaped;
+use super::like::{LikeError, write_escaped};
 
 pub const MAX_NAME_BYTES: usize = 65_535;
 pub const MAX_LEVELS: usize = 128;
@@ -25,6 +25,8 @@ pub enum NameError {
     LoneBackslash,
     #[error("in a topic filter, + must be a whole level and # must be the whole last level")]
     MisplacedWildcard,
+    #[error(transparent)]
+    Like(#[from] LikeError),
 }
 
 /// A borrowed, valid topic name. It displays in the dotted spelling.

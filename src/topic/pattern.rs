@@ -55,8 +55,8 @@ impl Pattern {
             separates
         };
         let levels = text.split(is_separator).map(|level| {
-            let like = Like::new(level).ok_or(NameError::LoneBackslash)?;
-            Ok(match like.literal() {
+            let like = Like::new(level)?;
+            Ok::<_, NameError>(match like.literal() {
                 Some(literal) => Level::Literal(literal.into()),
                 None => Level::Like(like),
             })

@@ -214,7 +214,8 @@ impl Node {
             self.routing.1
         );
         let swiftlets = [
-            swiftlet("grpc", "", &listener(14300, &Default::default())),
+            swiftlet("grpc", "", &listener(14300, &Default::default()))
+                + &swiftlet("mgmt", "", &listener(19089, &Default::default())),
             swiftlet("routing", &self.routing.0, &routing),
             swiftlet("topicmanager", &self.topics.0, &self.topics.1),
             self.swiftlets.clone(),

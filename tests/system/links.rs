@@ -127,3 +127,31 @@ fn a_second_router_with_a_name_in_use_is_refused_and_both_say_so() {
     }
     hub.reaches(&first);
 }
+
+#[test]
+fn a_store_put_back_from_a_copy_is_not_taken_for_repeating_itself() {
+    let b = Node::new("b").with_durables(&["t"]).started();
+    let mut a = Node::new("a").dialling(&b).started();
+    a.reaches(&b);
+    a.stop();
+    let copy = a.folder.path().join("copy");
+    assert!(
+        std::process::Command::new("cp")
+            .arg("-a")
+            .args([a.store(), copy.clone()])
+            .status()
+            .unwrap()
+            .success()
+    );
+    for body in ["one\n", "two\n"] {
+        a.start();
+        a.publish("t", body);
+        assert_eq!(b.read("t", 1), body);
+        a.stop();
+    }
+    std::fs::remove_dir_all(a.store()).unwrap();
+    std::fs::rename(copy, a.store()).unwrap();
+    a.start();
+    a.publish("t", "three");
+    assert_eq!(b.read("t", 1), "three\n");
+}

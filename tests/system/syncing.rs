@@ -84,10 +84,10 @@ impl Engine for Disk {
 }
 
 async fn start(node: &Node) -> (Arc<Disk>, Router) {
-    let (config, _) =
-        Source { file: Some(node.file().into()), overlays: Vec::new() }.load().unwrap();
+    let source = Source { file: Some(node.file().into()), ..Source::default() };
+    let (config, _) = source.load().unwrap();
     let disk = Arc::new(Disk::default());
-    (disk.clone(), Router::start_on(disk, config).await.unwrap())
+    (disk.clone(), Router::start_on(disk, config, source).await.unwrap())
 }
 
 /// Shows that the router is serving, by messages that need no disk. Had it sent an acknowledgement

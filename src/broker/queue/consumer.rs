@@ -42,14 +42,14 @@ impl Delivery {
         self.first_tag..self.first_tag + self.range.len() as u64
     }
 
-    /// The encoded messages, not copied.
+    /// The encoded messages.
     pub fn records(&self) -> Bytes {
-        self.parcel.encoded().slice(self.parcel.span(self.range.clone()))
+        self.parcel.encoded(self.range.clone())
     }
 
     /// A part of one of the messages, not copied.
     pub fn share(&self, part: &[u8]) -> Bytes {
-        self.parcel.encoded().slice_ref(part)
+        self.parcel.share(part)
     }
 }
 

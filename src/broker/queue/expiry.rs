@@ -117,6 +117,6 @@ impl Queue {
         self.core.next_expiry.fetch_min(next.0, Ordering::Relaxed);
         self.count_drops(DropReason::Expired, tally.count);
         self.let_publishers_go(state);
-        Ok((ticket, entry.batch.encoded().len() as u64))
+        Ok((ticket, entry.batch.own_bytes()))
     }
 }

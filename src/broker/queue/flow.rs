@@ -1,6 +1,7 @@
 //! What happens when a subscriber falls behind: which rule covers a copy, how much room that rule
 //! leaves, and the pacing of publishers.
 
+use std::sync::Arc;
 use std::task::{Poll, Waker};
 
 use super::{Queue, State};
@@ -54,6 +55,8 @@ pub struct Pacing {
     /// `CATCH_UP_SHARE`, so that taking one message lowers it.
     ceiling: Tally,
     held: Vec<Waker>,
+    /// The root topic of the last publication that was held.
+    held_root: Option<Arc<str>>,
 }
 
 impl Pacing {
@@ -67,8 +70,8 @@ impl Pacing {
         self.ceiling -= taken;
     }
 
-    pub fn holds_back(&self) -> bool {
-        !self.held.is_empty()
+    pub fn held_root(&self) -> Option<Arc<str>> {
+        self.held_root.clone().filter(|_| !self.held.is_empty())
     }
 }
 
@@ -119,6 +122,7 @@ impl Queue {
     /// The rule for a copy, unless its publisher must wait.
     pub(in crate::broker) fn poll_rule(
         &self,
+        root: &str,
         class: Class,
         policy: &RootPolicy,
         waker: &Waker,
@@ -127,6 +131,9 @@ impl Queue {
         let rule = self.rule_for(&state, class, policy);
         if rule != Rule::Paced || !self.is_behind(&state) {
             return Poll::Ready(rule);
+        }
+        if state.pacing.held_root.as_deref() != Some(root) {
+            state.pacing.held_root = Some(root.into());
         }
         let held = &mut state.pacing.held;
         if held.len() == held.capacity() && held.len() >= 1024 {
@@ -179,7 +186,7 @@ impl Queue {
         ceiling.bytes = ceiling
             .bytes
             .min(backlog.bytes.saturating_add(start.bytes / 2).saturating_mul(CATCH_UP_SHARE));
-        if state.pacing.holds_back() && !self.is_behind(state) {
+        if !state.pacing.held.is_empty() && !self.is_behind(state) {
             std::mem::take(&mut state.pacing.held).into_iter().for_each(Waker::wake);
         }
     }

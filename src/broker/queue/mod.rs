@@ -42,6 +42,14 @@ pub enum QueueKind {
 }
 
 impl QueueKind {
+    pub fn client(&self) -> Option<&ClientId> {
+        match self {
+            Self::NonDurable(client) => Some(client),
+            Self::Durable(name) => Some(name.client()),
+            Self::Lane { .. } | Self::DeadLetters => None,
+        }
+    }
+
     pub(super) fn queue_name(&self, id: QueueId) -> String {
         match self {
             Self::NonDurable(_) => format!("tmp${:x}", id.0),
@@ -66,7 +74,7 @@ pub enum Closed {
 }
 
 /// A queue's figures at one moment.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct QueueStats {
     /// Not sent to a consumer yet.
     pub waiting: Tally,
@@ -75,8 +83,15 @@ pub struct QueueStats {
     /// Since the router started.
     pub enqueued: u64,
     pub max_messages: Option<u64>,
-    /// A publisher is waiting for room here.
-    pub holds_back: bool,
+    /// The root topic whose publishers are waiting for room here.
+    pub holds_back: Option<Arc<str>>,
+}
+
+impl QueueStats {
+    /// All the messages that the queue holds.
+    pub fn depth(&self) -> u64 {
+        self.waiting.count + self.unacknowledged
+    }
 }
 
 pub struct Queue {
@@ -208,7 +223,7 @@ impl Queue {
             consumers: state.readers.len(),
             enqueued: state.enqueued,
             max_messages: state.limits.max_messages,
-            holds_back: state.pacing.holds_back(),
+            holds_back: state.pacing.held_root(),
         }
     }
 
@@ -216,7 +231,7 @@ impl Queue {
         self.core.drops.add(reason, count);
         let is_routine = matches!(reason, DropReason::Expired | DropReason::QueueDeleted);
         if self.drops.add(reason, count) && !is_routine {
-            tracing::warn!(queue = ?self.name(), ?reason, count, "dropping messages; further drops are counted, not logged");
+            tracing::warn!(queue = ?self.name(), %reason, count, "dropping messages; further drops are counted, not logged");
         }
     }
 

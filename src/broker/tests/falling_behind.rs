@@ -42,7 +42,7 @@ fn a_connected_subscriber_paces_its_own_root_and_an_offline_one_nobody() {
     let subscriber = bench.durable("d", "t");
     (0..10).for_each(|_| _ = bench.publish("t", PERSISTENT, 0..1000));
     assert!(is_held(&bench, "t") && !is_held(&bench, "other"));
-    assert!(subscriber.queue().stats().holds_back);
+    assert_eq!(subscriber.queue().stats().holds_back.as_deref(), Some("t"));
     bench.take(&subscriber, 1);
     assert!(!is_held(&bench, "t") && is_held(&bench, "t"));
     drop(subscriber);

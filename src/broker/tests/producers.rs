@@ -43,8 +43,9 @@ fn a_new_stream_fences_the_old_and_waits_for_what_that_had_sent() {
     publish(&bench, &mut old, 1, "t").unwrap();
     let new = open(&bench);
     assert_eq!(publish(&bench, &mut old, 3, "t").unwrap_err(), BrokerError::TakenOver);
+    assert_eq!(old.repeat(1..=2).unwrap_err(), BrokerError::TakenOver);
     assert_eq!(new.last_sequence(), 2);
-    assert!(!bench.broker.store().journal().is_committed(new.repeat(1..=2).ticket));
+    assert!(!bench.broker.store().journal().is_committed(new.repeat(1..=2).unwrap().ticket));
 }
 
 #[test]
@@ -58,7 +59,12 @@ fn a_refused_message_that_is_sent_again_is_never_taken_for_an_accepted_one() {
     bench.commit();
     bench.crash();
     let answer = |sequence| {
-        open(&bench).repeat(sequence..=sequence).refusals.first().map(SequenceRefusal::code)
+        open(&bench)
+            .repeat(sequence..=sequence)
+            .unwrap()
+            .refusals
+            .first()
+            .map(SequenceRefusal::code)
     };
     assert_eq!(
         [398, 399, 1].map(answer),

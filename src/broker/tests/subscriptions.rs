@@ -206,3 +206,15 @@ fn a_publishers_predicate_reaches_each_subscriber_of_a_matching_topic_once() {
     let received = subscribers.map(|subscriber| bench.drain(&subscriber));
     assert_eq!(received, [vec![0, 1, 2, 3, 4], vec![0, 1, 2], vec![0], vec![0, 3], vec![]]);
 }
+
+#[test]
+fn subscribers_whose_selections_overlap_share_the_bodies() {
+    let bench = Bench::new("");
+    let subscribers: Vec<_> =
+        (0..200).map(|n| bench.subscribe("t", &format!("n = {n} OR n >= 600"))).collect();
+    let publication = bench.numbered("t", NON_PERSISTENT, 0..1000);
+    let batch_bytes = bench.broker.memory_used_bytes();
+    bench.offer(&publication);
+    assert!(bench.broker.memory_used_bytes() < 3 * batch_bytes + 200 * (8 * 401 + 256));
+    assert!(bench.drain(&subscribers[199]).into_iter().eq([199].into_iter().chain(600..1000)));
+}

@@ -12,7 +12,7 @@ use crate::message::{Class, Draft, Field, Message, Millis, Priority, Value};
 use crate::names::{ClientId, DurableName};
 use crate::proto::v1::{self, Persistence, property};
 use crate::store::StoreError;
-use crate::topic::{Pattern, TopicBuf};
+use crate::topic::TopicBuf;
 
 pub fn invalid(error: impl Display) -> Status {
     Status::invalid_argument(error.to_string())
@@ -106,9 +106,7 @@ impl<'a> Inbound<'a> {
             Some(last) if last.0 == text => last,
             slot => {
                 let topic = TopicBuf::dotted(text).map_err(|error| error.to_string())?;
-                let is_predicate = publication.reads_predicates()
-                    && Pattern::dotted(text).is_ok_and(|pattern| pattern.has_wildcard());
-                slot.insert((text, topic, is_predicate))
+                slot.insert((text, topic, publication.is_predicate(text)))
             }
         };
         let priority = Priority::new(message.priority.unwrap_or_default())

@@ -95,11 +95,19 @@ async fn publish(
             "sequences must rise within a stream, but {first} follows {reached}"
         )));
     }
-    let send =
-        async |ack| acks.send(Ok(ack)).await.map_err(|_| Status::cancelled("the client has gone"));
+    let send = async |ack: ProducerAck| {
+        // Refusals take room, so an answer with many waits until those before it have gone.
+        let places = if ack.refusals.len() > 2 { MAX_UNSENT_ACKS } else { 1 };
+        let mut places = acks
+            .reserve_many(places)
+            .await
+            .map_err(|_| Status::cancelled("the client has gone"))?;
+        places.next().into_iter().zip([ack]).for_each(|(place, ack)| place.send(Ok(ack)));
+        Ok::<(), Status>(())
+    };
     let mut next = known.saturating_add(1).clamp(first, end);
     if next > first {
-        send(producer.repeat(first..=next - 1)).await?;
+        send(producer.repeat(first..=next - 1)?).await?;
     }
     let broker = producer.broker().clone();
     let mut inbound = Inbound::new(&batch.topic);

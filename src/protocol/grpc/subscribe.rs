@@ -58,6 +58,18 @@ impl Session {
 }
 
 fn subscribe(broker: &Arc<Broker>, open: &v1::OpenSubscription) -> Result<Subscriber, Status> {
+    if !open.queue.is_empty() {
+        let selects = open.no_local
+            || [&open.topic, &open.durable_name, &open.selector]
+                .iter()
+                .any(|text| !text.is_empty());
+        if selects {
+            return Err(invalid(
+                "a queue is read with no topic, durable name, selector or no_local",
+            ));
+        }
+        return Ok(broker.consume_queue(&open.queue)?);
+    }
     let spec = SubscriptionSpec {
         pattern: Pattern::dotted(&open.topic).map_err(invalid)?,
         selector: Selector::parse(&open.selector).map_err(invalid)?,

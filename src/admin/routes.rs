@@ -1,0 +1,83 @@
+//! The REST routes. Each only unpacks its request.
+
+use std::sync::Arc;
+
+use axum::extract::rejection::{JsonRejection, PathRejection};
+use axum::extract::{DefaultBodyLimit, Path, State};
+use axum::http::{StatusCode, header};
+use axum::routing::{delete, get, post};
+use axum::{Json, Router, middleware};
+
+use super::error::AdminError;
+use super::{Admin, api, guard};
+
+const MAX_REQUEST_BYTES: usize = 1 << 20;
+
+type Own = State<Arc<Admin>>;
+type Body<T> = Result<Json<T>, JsonRejection>;
+type Name = Result<Path<String>, PathRejection>;
+type Answer<T> = Result<T, AdminError>;
+
+pub fn routes(admin: Arc<Admin>) -> Router {
+    let refusal = |status, text: &'static str| async move || AdminError(status, text.into());
+    let api = Router::new()
+        .route("/status", get(async |admin: Own| admin.status().map(Json)))
+        .route("/queues", get(async |admin: Own| Json(admin.queues())))
+        .route("/topics", get(async |admin: Own| Json(admin.topics())).post(create_topic))
+        .route("/topics/{name}", delete(delete_topic))
+        .route("/names", get(async |admin: Own| Json(admin.names())))
+        .route("/names/{name}", get(async |admin: Own, name: Name| admin.look_up(&name?).map(Json)))
+        .route("/durables", get(async |admin: Own| Json(admin.durables())).post(create_durable))
+        .route("/durables/{name}", delete(delete_durable))
+        .route("/routers", get(async |admin: Own| Json(admin.routers())))
+        .route("/routers/{name}", delete(delete_router))
+        .route("/jobs/delete-durable", post(run_job))
+        .route(
+            "/trace",
+            post(async |admin: Own, body: Body<api::TraceRequest>| admin.trace(&body?.0).map(Json)),
+        )
+        .route("/reload", post(async |admin: Own| admin.reload().await.map(Json)))
+        .route(
+            "/config",
+            get(async |admin: Own| {
+                admin.export().map(|xml| ([(header::CONTENT_TYPE, "application/xml")], xml))
+            }),
+        )
+        .method_not_allowed_fallback(refusal(
+            StatusCode::METHOD_NOT_ALLOWED,
+            "this route does not take that method",
+        ));
+    Router::new()
+        .nest("/api/v1", api)
+        .fallback(refusal(StatusCode::NOT_FOUND, "there is no such route; try /api/v1/status"))
+        .layer(DefaultBodyLimit::max(MAX_REQUEST_BYTES))
+        .layer(middleware::from_fn(guard::refuse_strangers))
+        .with_state(admin)
+}
+
+async fn create_topic(admin: Own, body: Body<api::NewTopic>) -> Answer<StatusCode> {
+    admin.create_topic(&body?.name).await.map(|()| StatusCode::CREATED)
+}
+
+async fn delete_topic(admin: Own, name: Name) -> Answer<StatusCode> {
+    admin.delete_topic(&name?).await.map(|()| StatusCode::NO_CONTENT)
+}
+
+async fn create_durable(admin: Own, body: Body<api::NewDurable>) -> Answer<StatusCode> {
+    admin.create_durable(&body?.0).await.map(|()| StatusCode::CREATED)
+}
+
+async fn delete_durable(admin: Own, name: Name) -> Answer<StatusCode> {
+    admin.delete_durable(&name?).await.map(|()| StatusCode::NO_CONTENT)
+}
+
+async fn delete_router(admin: Own, name: Name) -> Answer<StatusCode> {
+    admin.delete_router(&name?).await.map(|()| StatusCode::NO_CONTENT)
+}
+
+async fn run_job(
+    admin: Own,
+    body: Body<api::DeleteDurables>,
+) -> Answer<Json<api::DeletedDurables>> {
+    admin.run_job_by_hand(&body?.0).await.map(Json)
+}

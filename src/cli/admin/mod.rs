@@ -1,0 +1,240 @@
+//! The commands that speak to a router's admin API.
+
+mod remote;
+mod report;
+mod table;
+
+use std::process::ExitCode;
+
+use clap::{Args, Subcommand};
+use serde_json::json;
+
+use super::Outcome;
+use super::connection::PersistenceChoice;
+use crate::admin::api;
+use crate::client::{Property, Value};
+use crate::names::DurableName;
+use remote::{Remote, named};
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Show links, routes, remote subscriptions, queues, drops, and who holds a root back
+    Status(Remote),
+    /// Say where a message would go from this router, and why it would not go elsewhere
+    Trace(TraceArgs),
+    /// List, look up, create and delete defined topics
+    Topic(Group<TopicCommand>),
+    /// List, create and delete durables
+    Durable(Group<DurableCommand>),
+    /// List all queues, lanes included
+    Queue(Group<QueueCommand>),
+    /// List other routers, and forget one that is gone for good
+    Router(Group<RouterCommand>),
+    /// Apply the router's file again
+    Reload(Remote),
+    /// Print the settings in force
+    Config(Group<ConfigCommand>),
+}
+
+#[derive(Args)]
+pub struct Group<C: Subcommand> {
+    #[command(subcommand)]
+    command: C,
+    #[command(flatten)]
+    remote: Remote,
+}
+
+#[derive(Subcommand)]
+pub enum TopicCommand {
+    /// The name directory: topics defined here or announced to here, and aliases
+    List,
+    /// Look a topic or an alias up in the name directory
+    Lookup { name: String },
+    /// Define a topic, which registers and announces it
+    Create { name: String },
+    /// Delete a definition; subscriptions and their messages stay
+    Delete { name: String },
+}
+
+#[derive(Subcommand)]
+pub enum DurableCommand {
+    /// The durables and their depths
+    List,
+    /// Create a durable, which keeps messages from now on
+    Create {
+        #[command(flatten)]
+        name: DurableArg,
+        /// The dotted pattern to subscribe to
+        #[arg(long)]
+        topic: String,
+        /// A JMS selector
+        #[arg(long, allow_hyphen_values = true)]
+        selector: Option<String>,
+        /// Leave out what its own client publishes
+        #[arg(long)]
+        no_local: bool,
+    },
+    /// Delete a durable and its messages
+    Delete(DurableArg),
+    /// Run the Delete Durable job: delete every durable that two LIKE patterns match
+    DeleteMatching {
+        /// Such as 'old%'
+        client_id_predicate: String,
+        /// Such as '%'
+        durable_name_predicate: String,
+        /// Only list what would be deleted
+        #[arg(long)]
+        dry_run: bool,
+    },
+}
+
+#[derive(Args)]
+pub struct DurableArg {
+    /// 'CLIENT-ID$NAME' in single quotes, or the name alone with --client-id
+    name: String,
+    /// The client whose durable it is
+    #[arg(long, env = "MARTLET_CLIENT_ID", value_name = "ID")]
+    client_id: Option<String>,
+}
+
+impl DurableArg {
+    fn parse(&self) -> Outcome<DurableName> {
+        Ok(match &self.client_id {
+            Some(client) if !self.name.contains('$') => {
+                DurableName::new(crate::names::ClientId::new(client)?, &self.name)?
+            }
+            _ => DurableName::from_queue(&self.name)
+                .map_err(|error| format!("{error}; quote the $, or give --client-id"))?,
+        })
+    }
+}
+
+#[derive(Subcommand)]
+pub enum QueueCommand {
+    /// Every queue and its depth
+    List,
+}
+
+#[derive(Subcommand)]
+pub enum RouterCommand {
+    /// The other routers, with their routes and subscriptions
+    List,
+    /// Forget a router: its stored interest, and the messages that wait for it
+    Delete { name: String },
+}
+
+#[derive(Subcommand)]
+pub enum ConfigCommand {
+    /// Print them as routerconfig.xml, with no password in it
+    Export,
+}
+
+#[derive(Args)]
+pub struct TraceArgs {
+    /// Levels joined by dots, such as orders.eu
+    topic: String,
+    /// Also report on this router, even if it is unknown here
+    #[arg(long, value_name = "ROUTER")]
+    to: Option<String>,
+    /// The message's persistence
+    #[arg(long, value_enum, default_value = "yes", ignore_case = true)]
+    persistence: PersistenceChoice,
+    /// A property of the message, for selectors
+    #[arg(long = "property", value_name = "NAME=VALUE", value_parser = super::publish::property)]
+    properties: Vec<Property>,
+    /// The message's priority
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    priority: u32,
+    /// The publisher's client id, for noLocal
+    #[arg(long, env = "MARTLET_CLIENT_ID", value_name = "ID")]
+    client_id: Option<String>,
+    #[command(flatten)]
+    remote: Remote,
+}
+
+pub fn run(command: Command) -> Outcome {
+    match command {
+        Command::Status(remote) => remote.show(remote.get("status")?, report::status),
+        Command::Trace(args) => trace(args),
+        Command::Topic(Group { command, remote }) => match command {
+            TopicCommand::List => {
+                remote.show(remote.get("names")?, |names: &Vec<_>| report::names(names))
+            }
+            TopicCommand::Lookup { name } => remote
+                .show(remote.get(&named("names", &name))?, |name| {
+                    report::names(std::slice::from_ref(name))
+                }),
+            TopicCommand::Create { name } => {
+                remote.post("topics", &api::NewTopic { name }).map(drop)
+            }
+            TopicCommand::Delete { name } => remote.delete(&named("topics", &name)),
+        },
+        Command::Durable(Group { command, remote }) => durable(command, &remote),
+        Command::Queue(Group { command: QueueCommand::List, remote }) => {
+            remote.show(remote.get("queues")?, |queues: &Vec<_>| report::queues(queues))
+        }
+        Command::Router(Group { command, remote }) => match command {
+            RouterCommand::List => {
+                remote.show(remote.get("routers")?, |routers: &Vec<_>| report::routers(routers))
+            }
+            RouterCommand::Delete { name } => remote.delete(&named("routers", &name)),
+        },
+        Command::Reload(remote) => {
+            remote.show(remote.post("reload", &json!({}))?, report::reloaded)
+        }
+        Command::Config(Group { command: ConfigCommand::Export, remote }) => {
+            remote::print(&remote.get("config")?)
+        }
+    }?;
+    Ok(ExitCode::SUCCESS)
+}
+
+fn durable(command: DurableCommand, remote: &Remote) -> Outcome<()> {
+    match command {
+        DurableCommand::List => {
+            remote.show(remote.get("durables")?, |queues: &Vec<_>| report::queues(queues))
+        }
+        DurableCommand::Create { name, topic, selector, no_local } => {
+            let name = name.parse()?;
+            let new = api::NewDurable {
+                client_id: name.client().with_suffix(),
+                name: name.name().into(),
+                topic,
+                selector,
+                no_local,
+            };
+            remote.post("durables", &new).map(drop)
+        }
+        DurableCommand::Delete(name) => {
+            remote.delete(&named("durables", &name.parse()?.to_string()))
+        }
+        DurableCommand::DeleteMatching { client_id_predicate, durable_name_predicate, dry_run } => {
+            let job = api::DeleteDurables { client_id_predicate, durable_name_predicate, dry_run };
+            remote.show(remote.post("jobs/delete-durable", &job)?, |deleted| {
+                report::deleted(deleted, dry_run)
+            })
+        }
+    }
+}
+
+fn trace(args: TraceArgs) -> Outcome<()> {
+    let properties = args.properties.into_iter().rev().map(|property| {
+        let value = match property.value {
+            Some(Value::Integer(number)) => json!(number),
+            Some(Value::Number(number)) => json!(number),
+            Some(Value::Flag(flag)) => json!(flag),
+            Some(Value::Text(text)) => json!(text),
+            Some(Value::Binary(_)) | None => json!(null),
+        };
+        (property.name, value)
+    });
+    let request = api::TraceRequest {
+        topic: args.topic,
+        client_id: args.client_id.unwrap_or_default(),
+        persistent: Some(args.persistence == PersistenceChoice::Yes),
+        priority: args.priority,
+        properties: properties.collect(),
+        to: args.to,
+    };
+    args.remote.show(args.remote.post("trace", &request)?, report::trace)
+}

@@ -1,0 +1,174 @@
+//! The admin API's answers, for people.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use super::table::{plain, table};
+use crate::admin::api;
+
+const QUEUES_IN_STATUS: usize = 40;
+const SUBSCRIPTIONS_PER_ROUTER: usize = 8;
+
+fn lines(label: &str, texts: impl IntoIterator<Item = impl AsRef<str>>) -> String {
+    texts.into_iter().map(|text| format!("{label}{}\n", plain(text.as_ref()))).collect()
+}
+
+/// With a blank line between those that say anything.
+fn sections<const N: usize>(sections: [String; N]) -> String {
+    sections.into_iter().filter(|section| !section.is_empty()).collect::<Vec<_>>().join("\n")
+}
+
+fn counts(counts: &BTreeMap<String, u64>) -> String {
+    counts.iter().map(|(reason, count)| format!("{reason} {count}")).collect::<Vec<_>>().join(", ")
+}
+
+fn mebibytes(bytes: u64) -> String {
+    format!("{:.1} MiB", bytes as f64 / f64::from(1 << 20))
+}
+
+pub fn status(status: &api::Status) -> String {
+    let summary = format!(
+        "router {} (Martlet {}), up {}\n{} published, {} of them wanted by nobody; dropped: {}\n{} of {} in memory, {} on disk\n",
+        status.router,
+        status.version,
+        humantime::format_duration(Duration::from_secs(status.uptime_seconds)),
+        status.published,
+        status.unmatched,
+        if status.drops.is_empty() { "none".into() } else { counts(&status.drops) },
+        mebibytes(status.memory_bytes),
+        mebibytes(status.memory_budget_bytes),
+        mebibytes(status.stored_bytes),
+    );
+    let held_back = status.held_back.iter().map(|held| {
+        let whose = held.client_id.as_ref().map(|client| format!(" (client {client})"));
+        let onward = held.router.as_ref().map(|router| format!(" (see the status of {router})"));
+        format!(
+            "{} holds back the root {}{}",
+            held.queue,
+            held.root,
+            whose.or(onward).unwrap_or_default()
+        )
+    });
+    let links =
+        status.links.iter().map(|link| [link.router.clone(), link.address.clone(), "up".into()]);
+    let unlinked = status.connectors.iter().filter_map(|connector| {
+        Some([
+            format!("(connector {})", connector.name),
+            connector.address.clone(),
+            format!("down: {}", connector.problem.as_ref()?),
+        ])
+    });
+    let mut deepest: Vec<&api::Queue> = status.queues.iter().collect();
+    let mut left_out = String::new();
+    if deepest.len() > QUEUES_IN_STATUS {
+        deepest.sort_by_key(|queue| std::cmp::Reverse(queue.depth));
+        left_out = format!(
+            "... and {} that are no deeper; `martlet queue list` shows all\n",
+            deepest.drain(QUEUES_IN_STATUS..).count()
+        );
+    }
+    let schedules = status.schedules.iter().map(|schedule| {
+        [schedule.name.clone(), schedule.next_run.clone().unwrap_or("never".into())]
+    });
+    sections([
+        summary,
+        lines("warning: ", &status.warnings) + &lines("flow control: ", held_back),
+        table(["LINK", "ADDRESS", "STATE"], links.chain(unlinked)),
+        routers(&status.routers),
+        queues(deepest) + &left_out,
+        table(["SCHEDULE", "NEXT RUN"], schedules),
+    ])
+}
+
+pub fn routers(routers: &[api::Router]) -> String {
+    let row = |router: &api::Router| {
+        let statics = router.static_subscriptions.iter().map(|own| {
+            format!("{} (static{})", own.root, if own.suspended { ", suspended" } else { "" })
+        });
+        let announced = router
+            .subscriptions
+            .iter()
+            .map(|own| format!("{}{}", own.topic, if own.durable { " (durable)" } else { "" }));
+        let mut wanted: Vec<String> = statics.chain(announced).collect();
+        if wanted.len() > SUBSCRIPTIONS_PER_ROUTER {
+            let more = wanted.drain(SUBSCRIPTIONS_PER_ROUTER..).count();
+            wanted.push(format!("and {more} more"));
+        }
+        let route = router.route.as_ref().map_or("unreachable".into(), |path| path.join(" > "));
+        [router.name.clone(), route, router.depth.to_string(), wanted.join(", ")]
+    };
+    table(["ROUTER", "ROUTE", "DEPTH", "SUBSCRIBES TO"], routers.iter().map(row))
+}
+
+pub fn queues<'a>(queues: impl IntoIterator<Item = &'a api::Queue>) -> String {
+    let row = |queue: &api::Queue| {
+        let selector = queue
+            .selector
+            .as_ref()
+            .map(|selector| format!(" where {selector}"))
+            .unwrap_or_default();
+        [
+            queue.name.clone(),
+            queue.kind.clone(),
+            queue.topic.clone().unwrap_or_default() + &selector,
+            queue.depth.to_string()
+                + &queue.max_messages.map(|limit| format!("/{limit}")).unwrap_or_default(),
+            queue.unacknowledged.to_string(),
+            if queue.consumers > 0 { "yes" } else { "no" }.into(),
+            counts(&queue.drops),
+        ]
+    };
+    table(
+        ["QUEUE", "KIND", "TOPIC", "DEPTH", "UNACKED", "CONNECTED", "DROPPED"],
+        queues.into_iter().map(row),
+    )
+}
+
+pub fn names(names: &[api::Name]) -> String {
+    let row = |name: &api::Name| {
+        let alias_of = if name.topic == name.name { "" } else { &name.topic };
+        [
+            name.name.clone(),
+            if name.routers.is_empty() { "nowhere".into() } else { name.routers.join(", ") },
+            alias_of.into(),
+        ]
+    };
+    table(["NAME", "DEFINED ON", "ALIAS OF"], names.iter().map(row))
+}
+
+pub fn trace(trace: &api::Trace) -> String {
+    let row = |verdict: &api::Verdict| {
+        [
+            verdict.name.clone(),
+            if verdict.gets_it { "yes" } else { "no" }.into(),
+            verdict.explanation.clone(),
+        ]
+    };
+    let or = |table: String, text: &str| if table.is_empty() { format!("{text}\n") } else { table };
+    sections([
+        lines("refused: ", &trace.refusal),
+        or(
+            table(["QUEUE", "GETS IT", "WHY"], trace.queues.iter().map(row)),
+            "No subscription on this router matches.",
+        ),
+        or(
+            table(["ROUTER", "GETS IT", "WHY"], trace.routers.iter().map(row)),
+            "No other router is known.",
+        ),
+        lines("note: ", &trace.notes),
+    ])
+}
+
+pub fn reloaded(reloaded: &api::Reloaded) -> String {
+    eprint!("{}", lines("", &reloaded.warnings));
+    format!("reloaded\n{}", lines("a restart is needed to change ", &reloaded.needs_restart))
+}
+
+pub fn deleted(report: &api::DeletedDurables, dry_run: bool) -> String {
+    eprint!("{}", lines("kept: ", &report.kept));
+    let deleted = report
+        .deleted
+        .iter()
+        .map(|durable| format!("{} with {} messages", durable.name, durable.depth));
+    lines(if dry_run { "would delete " } else { "deleted " }, deleted)
+}

@@ -1,0 +1,50 @@
+//! A seeded simulation of a router network: the real store logic, broker and link code, on disks in
+//! memory and wires that are cut, delayed and lossy, with routers that crash.
+//!
+//! `SEED=17 cargo test --test simulation` replays one run, and `SEEDS=5000` makes more of them.
+
+mod checker;
+mod plan;
+mod router;
+mod wire;
+mod world;
+
+use std::panic::catch_unwind;
+
+fn number_from(variable: &str) -> Option<u64> {
+    std::env::var(variable).ok().map(|text| text.parse().expect("a number"))
+}
+
+/// In two halves, so that two cores share the work.
+fn run_half(parity: u64) {
+    let seeds =
+        number_from("SEED").map_or(0..number_from("SEEDS").unwrap_or(300), |seed| seed..seed + 1);
+    let seeds: Vec<u64> = seeds.filter(|seed| seed % 2 == parity).collect();
+    let mut total = world::Coverage::default();
+    for &seed in &seeds {
+        match catch_unwind(|| world::simulate(seed)) {
+            Ok(coverage) => total.add(coverage),
+            Err(_) => panic!(
+                "seed {seed} failed; replay it with: SEED={seed} cargo test --test simulation"
+            ),
+        }
+    }
+    println!("{} seeds: {total:?}", seeds.len());
+    // A simulation in which nothing happens would pass too.
+    assert!(seeds.len() < 50 || total.is_thorough(), "{total:?}");
+}
+
+#[test]
+fn nothing_is_lost_repeated_reordered_looped_or_leaked_with_even_seeds() {
+    run_half(0);
+}
+
+#[test]
+fn nothing_is_lost_repeated_reordered_looped_or_leaked_with_odd_seeds() {
+    run_half(1);
+}
+
+#[test]
+fn a_seed_replays_exactly() {
+    assert_eq!(world::simulate(1_000_000), world::simulate(1_000_000));
+}

@@ -1,0 +1,137 @@
+//! A random network and its settings, and what they should mean, worked out apart from the product.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use martlet::config::Config;
+use rand::RngExt;
+use rand::rngs::StdRng;
+use rand::seq::IndexedRandom;
+
+pub const ROOTS: [&str; 3] = ["red", "green", "blue"];
+const PATTERNS: [&str; 8] = ["red", "red.x", "green", "green.y", "blue.x", "blue._", "%.y", "%"];
+
+pub fn any_pattern(random: &mut StdRng) -> &'static str {
+    PATTERNS.choose(random).unwrap()
+}
+
+/// Topics have two levels, and the patterns' wildcards stand for a whole level.
+pub fn matches(pattern: &str, topic: &str) -> bool {
+    pattern
+        .split('.')
+        .zip(topic.split('.'))
+        .all(|(wanted, level)| ["%", "_", level].contains(&wanted))
+}
+
+#[derive(Default)]
+pub struct RouterPlan {
+    /// The patterns of the durables that are there throughout.
+    pub steady: Vec<&'static str>,
+    /// The roots that it hides from each other router.
+    pub hides: BTreeMap<usize, BTreeSet<&'static str>>,
+    /// The router and the root of its static subscription.
+    pub static_to: Option<(usize, &'static str)>,
+    flow_start: u32,
+}
+
+pub struct Plan {
+    /// A pair may appear twice, as when two routers dial each other.
+    pub wires: Vec<[usize; 2]>,
+    pub routers: Vec<RouterPlan>,
+    hop_limit: usize,
+}
+
+impl Plan {
+    pub fn random(random: &mut StdRng) -> Self {
+        let count = random.random_range(3..=8);
+        let mut wires: Vec<[usize; 2]> =
+            (1..count).map(|router| [random.random_range(0..router), router]).collect();
+        for _ in 0..random.random_range(0..count) {
+            let first = random.random_range(0..count);
+            wires.push([first, (first + random.random_range(1..count)) % count]);
+        }
+        let routers = (0..count).map(|_| RouterPlan::default()).collect();
+        let mut plan = Self { wires, routers, hop_limit: *[0, 0, 2, 3].choose(random).unwrap() };
+        for index in 0..count {
+            let other = random.random_range(0..count);
+            let is_static = plan.links_between(index, other).is_some() && random.random_bool(0.3);
+            let router = &mut plan.routers[index];
+            router.steady = (0..random.random_range(0..3)).map(|_| any_pattern(random)).collect();
+            router.static_to = is_static.then(|| (other, *ROOTS.choose(random).unwrap()));
+            router.flow_start = *[4, 30, 10_000].choose(random).unwrap();
+        }
+        plan.choose_filters(random);
+        plan
+    }
+
+    pub fn choose_filters(&mut self, random: &mut StdRng) {
+        let count = self.routers.len();
+        for router in &mut self.routers {
+            router.hides.clear();
+            for _ in 0..random.random_range(0..3) {
+                let roots = ROOTS.into_iter().filter(|_| random.random_bool(0.5)).collect();
+                router.hides.insert(random.random_range(0..count), roots);
+            }
+        }
+    }
+
+    /// The length of the shortest route, if the two are different routers that see each other.
+    pub fn links_between(&self, from: usize, to: usize) -> Option<usize> {
+        let mut reached = BTreeSet::from([from]);
+        let limit = if self.hop_limit == 0 { self.routers.len() } else { self.hop_limit };
+        (1..=limit).filter(|_| from != to).find(|_| {
+            let touching =
+                self.wires.iter().filter(|ends| ends.iter().any(|end| reached.contains(end)));
+            let next: Vec<usize> = touching.flatten().copied().collect();
+            reached.extend(next);
+            reached.contains(&to)
+        })
+    }
+
+    pub fn announces(&self, by: usize, to: usize, root: &str) -> bool {
+        self.links_between(by, to).is_some()
+            && self.routers[by].hides.get(&to).is_none_or(|roots| !roots.contains(root))
+    }
+
+    /// Whether what is published under a root on one router may, and must, reach another.
+    pub fn flows(&self, from: usize, to: usize, root: &str) -> bool {
+        from == to
+            || self.announces(to, from, root)
+            || self.routers[from].static_to == Some((to, root))
+    }
+
+    pub fn config(&self, index: usize) -> Arc<Config> {
+        let router = &self.routers[index];
+        let filters = router.hides.iter().map(|(other, hidden)| {
+            let include = other % 2 == 0;
+            let listed = ROOTS.iter().filter(|root| hidden.contains(*root) != include);
+            let entries: String = listed.map(|root| format!("<topic-name-filter name='{}%'/>", &root[..2])).collect();
+            let kind = if include { "include" } else { "exclude" };
+            format!("<router-name-filter name='{other}' routername='r{other}' filter-type='{kind}'><topic-filters>{entries}</topic-filters></router-name-filter>")
+        });
+        let statics = router.static_to.map(|(other, root)| {
+            format!(
+                "<static-remote-router-subscription name='r{other}'><static-topic-subscriptions>
+                 <static-topic-subscription name='{root}' keep-on-unsubscribe='true'/>
+                 </static-topic-subscriptions></static-remote-router-subscription>"
+            )
+        });
+        let xml = format!(
+            "<router name='r{index}'>
+               <swiftlet name='sys$routing' route-announce-hop-limit='{}'/>
+               <swiftlet name='sys$queuemanager'><queue-controllers>
+                 <queue-controller name='all' predicate='%' flowcontrol-start-queuesize='{}'/>
+               </queue-controllers></swiftlet>
+               <swiftlet name='sys$topicmanager'>
+                 <announce-filters>{}</announce-filters>
+                 <static-remote-router-subscriptions>{}</static-remote-router-subscriptions>
+               </swiftlet>
+             </router>",
+            self.hop_limit,
+            router.flow_start,
+            filters.collect::<String>(),
+            statics.unwrap_or_default(),
+        );
+        Arc::new(Config::parse(xml.as_bytes(), &|_| None).unwrap().0)
+    }
+}
