@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 
 use martlet::client::{Client, Message, Subscriber, Subscription};
 use rustix::process::{Pid, Signal, kill_process};
+use serde_json::Value;
 use tempfile::TempDir;
 
 pub const BINARY: &str = env!("CARGO_BIN_EXE_martlet");
@@ -41,6 +42,16 @@ pub fn durables(topics: &[&str]) -> String {
         "<usage><durables>{}</durables></usage>",
         topics.iter().map(durable).collect::<String>()
     )
+}
+
+/// The member of a JSON list with that name, or null.
+pub fn named(list: &Value, name: &str) -> Value {
+    list.as_array()
+        .unwrap()
+        .iter()
+        .find(|member| member["name"] == name)
+        .cloned()
+        .unwrap_or_default()
 }
 
 pub fn numbered_lines(numbers: std::ops::Range<u32>) -> String {
@@ -147,6 +158,7 @@ pub struct Node {
     pub connectors: Vec<String>,
     pub swiftlets: String,
     pub folder: TempDir,
+    port_offset: u16,
     process: Option<Process>,
 }
 
@@ -168,6 +180,7 @@ impl Node {
             connectors: Vec::new(),
             swiftlets: String::new(),
             folder: tempfile::tempdir().unwrap(),
+            port_offset: 0,
             process: None,
         }
     }
@@ -192,7 +205,11 @@ impl Node {
     }
 
     pub fn server(&self) -> String {
-        format!("{}:14300", self.host)
+        format!("{}:{}", self.host, 14300 + self.port_offset)
+    }
+
+    pub fn admin(&self) -> String {
+        format!("{}:{}", self.host, 19089 + self.port_offset)
     }
 
     pub fn store(&self) -> PathBuf {
@@ -238,6 +255,29 @@ impl Node {
         self.start_with(Command::new(BINARY).args(["run", &self.file()]));
     }
 
+    /// Takes its settings from a file under `deploy/`, moved to the given host and to ports that
+    /// are 10,000 higher.
+    pub fn deployed(file: &str, host: &str) -> Self {
+        let mut node = Self::new(file);
+        let xml = fs::read_to_string(repository("deploy").join(file)).unwrap();
+        let first_ports = [("grpc", 4300), ("mgmt", 9089)].map(|(name, port)| {
+            let listener = format!("<listeners><listener name='l' bindaddress='127.0.0.1' port=\"{port}\"/></listeners>");
+            if xml.contains(&format!("sys${name}")) { String::new() } else { swiftlet(name, "", &listener) }
+        });
+        let xml = xml
+            .replace("</router>", &(first_ports.concat() + "</router>"))
+            .replace("127.0.0.1", host)
+            .replace(" port=\"", " port=\"1");
+        let path = node.folder.path().join("routerconfig.xml");
+        fs::write(&path, xml).unwrap();
+        node.start_with(Command::new(BINARY).arg("run").arg(path).env("LINK_PASSWORD", "secret"));
+        let ready = node.process().out();
+        let port =
+            ready.split_once(&format!("grpc {host}:")).unwrap().1[..5].parse::<u16>().unwrap();
+        (node.host, node.port_offset) = (host.into(), port - 14300);
+        node
+    }
+
     pub fn start_with(&mut self, command: &mut Command) {
         let process = self.process.insert(Process::spawn(command, b""));
         eventually("a router was ready", || {
@@ -271,12 +311,40 @@ impl Node {
 
     /// Starts a command that speaks to this router as the client `c`.
     pub fn spawn(&self, arguments: &[&str], input: &str) -> Process {
-        let environment = [("MARTLET_SERVER", self.server()), ("MARTLET_CLIENT_ID", "c".into())];
+        let environment = [
+            ("MARTLET_SERVER", self.server()),
+            ("MARTLET_ADMIN", self.admin()),
+            ("MARTLET_CLIENT_ID", "c".into()),
+        ];
         Process::spawn(Command::new(BINARY).args(arguments).envs(environment), input.as_bytes())
     }
 
     pub fn run(&self, arguments: &[&str]) -> Finished {
         self.spawn(arguments, "").finish()
+    }
+
+    /// Runs an administrative command, written with blanks between its arguments, with `--json`.
+    pub fn ask(&self, command: &str) -> Value {
+        let arguments: Vec<&str> = command.split(' ').chain(["--json"]).collect();
+        serde_json::from_str(&self.run(&arguments).success()).unwrap()
+    }
+
+    pub fn reload(&self) -> String {
+        self.file();
+        self.run(&["reload"]).success()
+    }
+
+    /// The names along its route to another router.
+    pub fn route_to(&self, name: &str) -> Value {
+        named(&self.ask("router list"), name)["route"].clone()
+    }
+
+    /// Waits until `martlet trace` gives this reason for a router.
+    pub fn traces(&self, topic: &str, router: &str, reason: &str) {
+        let command = format!("trace {topic} --to {router}");
+        eventually(&format!("{command} said {reason}"), || {
+            named(&self.ask(&command)["routers"], router)["reason"] == reason
+        });
     }
 
     /// Starts `martlet sub` and waits until it has subscribed.
@@ -302,7 +370,7 @@ impl Node {
     /// Waits until a message gets from here to `other`. What `other` had subscribed to by then is
     /// known here, since announcements keep their order.
     pub fn reaches(&self, other: &Self) {
-        let topic = format!("probe-{}-{}", other.name, rand::random::<u32>());
+        let topic = format!("probe-{}", rand::random::<u32>());
         let mut subscriber = other.sub(&[&topic, "--count", "1"]);
         eventually(&format!("{} reached {}", self.name, other.name), || {
             self.run(&["pub", &topic, "probe", "--persistence", "no"]).success();

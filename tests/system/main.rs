@@ -1,10 +1,15 @@
 //! Tests of whole routers, nearly all of them real processes on loopback. They are one binary,
 //! because each binary takes long to link.
 
+mod admin;
+mod announcements;
 mod bad_input;
 mod commands;
 mod crashes;
+mod falling_behind;
 mod grpc;
+mod guides;
 mod harness;
 mod links;
+mod routes;
 mod syncing;

@@ -1,0 +1,81 @@
+//! The files under `deploy/` do what their guides say.
+
+use martlet::client::Subscription;
+use serde_json::json;
+
+use crate::harness::*;
+
+fn deployed<const N: usize>(files: [&str; N]) -> [Node; N] {
+    let host = Node::new("any").host;
+    files.map(|file| Node::deployed(file, &host))
+}
+
+#[test]
+fn the_ring_of_sites_outlives_one_of_them() {
+    let [north, mut east, south, _west] = deployed([
+        "network/north.xml",
+        "network/east.xml",
+        "network/south.xml",
+        "network/west.xml",
+    ]);
+    south.read("orders", 0);
+    east.kill();
+    eventually("the way by the west was known", || {
+        north.route_to("south") == json!(["west", "south"])
+    });
+    north.traces("orders", "south", "forwarded");
+    north.publish("orders", "1");
+    assert_eq!(south.read("orders", 1), "1\n");
+}
+
+#[test]
+fn the_shop_keeps_orders_for_a_warehouse_that_starts_later() {
+    let [shop] = deployed(["static-subscription/shop.xml"]);
+    shop.publish("orders.eu", "early");
+    let warehouse = Node::deployed("static-subscription/warehouse.xml", &shop.host);
+    assert_eq!(
+        warehouse
+            .run(&[
+                "sub",
+                "orders",
+                "--durable",
+                "picking",
+                "--client-id",
+                "martlet",
+                "--count",
+                "1"
+            ])
+            .success(),
+        "early\n"
+    );
+}
+
+#[test]
+fn the_head_office_takes_only_orders_from_its_partner() {
+    let [office, partner] =
+        deployed(["announce-filter/head-office.xml", "announce-filter/partner1.xml"]);
+    let _everything = office.sub(&["%"]);
+    partner.traces("orders.new", "head-office", "forwarded");
+    partner.traces("prices", "head-office", "announce-filter");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn each_rule_for_slow_subscribers_covers_its_own_queues() {
+    let [solo] = deployed(["slow-subscribers/solo.xml"]);
+    let mut stalled = Vec::new();
+    for topic in ["prices", "logs", "news"] {
+        stalled.push(solo.client().subscribe(Subscription::new(topic).limit(0)).await.unwrap());
+    }
+    solo.run(&["durable", "create", "billing$invoices", "--topic", "invoices"]).success();
+    solo.publish("prices", &numbered_lines(0..501));
+    solo.publish("logs", &numbered_lines(0..2005));
+    solo.publish("news", &numbered_lines(0..2000));
+    solo.spawn(&["pub", "invoices"], &numbered_lines(0..1001))
+        .finish()
+        .fails_with("message 1001 was refused");
+    assert_eq!(solo.ask("trace news")["queues"][0]["reason"], "flow-control");
+    assert_eq!(
+        solo.ask("status")["drops"],
+        json!({"slow-subscriber": 1, "queue-deleted": 500, "overflow": 5})
+    );
+}
