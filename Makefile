@@ -1,4 +1,4 @@
-.PHONY: build run test lint setup setup-test
+.PHONY: build run test lint bench setup setup-test
 
 # Leaves target/release/martlet.
 build: setup
@@ -16,6 +16,10 @@ lint: setup-test
 	cargo fmt --check
 	cargo clippy --locked --all-targets -- --deny warnings
 	scripts/lint-python
+
+# Prints the tables of docs/performance.md. Build nothing meanwhile.
+bench: setup
+	cargo bench --locked --bench suite
 
 setup:
 	@scripts/setup

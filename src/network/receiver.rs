@@ -90,9 +90,7 @@ impl Receiver {
             let mut seq = run.first_seq;
             batches.entry(class).or_default().extend(&run.records, |message| {
                 let in_root = message.topic_bytes().strip_prefix(self.lane.root.as_bytes());
-                if message.class != class
-                    || !in_root.is_some_and(|rest| rest.first().is_none_or(|byte| *byte == 0))
-                {
+                if message.class != class || !matches!(in_root, Some([] | [0, ..])) {
                     return Err(Malformed);
                 }
                 seq = seq.checked_add(1).ok_or(Malformed)?;

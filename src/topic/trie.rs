@@ -12,12 +12,14 @@ use super::pattern::{Level, Pattern, Reach, is_hidden_from_wildcards};
 /// How much of a LIKE level's leading text is indexed; it bounds the look-ups per level.
 const INDEXED_PREFIX_BYTES: usize = 32;
 
+type Prefix = Box<[u8]>;
+
 /// Values filed under patterns. `K` tells apart the values under one pattern.
 #[derive(Debug)]
 pub struct Trie<K, V> {
     values: BTreeMap<(Reach, K), V>,
     literals: HashMap<Box<str>, Trie<K, V>>,
-    likes: HashMap<Box<[u8]>, BTreeMap<Like, Trie<K, V>>>,
+    likes: HashMap<Prefix, BTreeMap<Like, Trie<K, V>>>,
     /// Dotted patterns here and below: those are what a shorter name still reaches.
     related: usize,
 }

@@ -1,0 +1,51 @@
+//! The benchmarks behind `docs/performance.md`. Each runs the release binary and prints a Markdown
+//! table. `cargo bench -- NAME...` runs some of them.
+
+mod process;
+mod stalled;
+mod store;
+
+type Outcome<T = ()> = Result<T, Box<dyn std::error::Error + Send + Sync>>;
+type Benchmark = fn() -> Outcome;
+
+const BENCHMARKS: [(&str, Benchmark); 3] =
+    [("sync", store::sync), ("backlog", store::backlog), ("stalled", stalled::run)];
+const RUNS: usize = 3;
+
+fn main() -> Outcome {
+    let wanted: Vec<String> =
+        std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();
+    if let Some(unknown) = wanted.iter().find(|name| !BENCHMARKS.iter().any(|(own, _)| own == name))
+    {
+        return Err(format!("there is no benchmark {unknown}").into());
+    }
+    for (name, benchmark) in BENCHMARKS
+        .into_iter()
+        .filter(|(name, _)| wanted.is_empty() || wanted.iter().any(|own| own == name))
+    {
+        println!("\n## {name}\n");
+        benchmark()?;
+    }
+    Ok(())
+}
+
+fn median(mut values: Vec<f64>) -> f64 {
+    values.sort_by(f64::total_cmp);
+    values[values.len() / 2]
+}
+
+/// Three significant figures, as in `1.25M` or `48.0k`.
+fn rate(per_second: f64) -> String {
+    let (value, unit) =
+        if per_second >= 999_500.0 { (per_second / 1e6, "M") } else { (per_second / 1e3, "k") };
+    format!(
+        "{value:.*}{unit}",
+        if value >= 99.95 {
+            0
+        } else if value >= 9.995 {
+            1
+        } else {
+            2
+        }
+    )
+}

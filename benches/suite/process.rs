@@ -1,0 +1,148 @@
+//! Brokers as child processes on loopback, and what they cost.
+
+use std::fs;
+use std::net::{TcpListener, TcpStream};
+use std::path::Path;
+use std::process::{Child, Command, Stdio};
+use std::time::{Duration, Instant};
+
+use serde_json::Value;
+use tempfile::TempDir;
+
+use crate::Outcome;
+
+const BINARY: &str = env!("CARGO_BIN_EXE_martlet");
+
+/// On the build's disk, since `/tmp` may be memory, where a sync costs nothing.
+pub fn scratch() -> Outcome<TempDir> {
+    Ok(tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR"))?)
+}
+
+pub fn free_ports<const N: usize>() -> Outcome<[u16; N]> {
+    let sockets =
+        (0..N).map(|_| TcpListener::bind("127.0.0.1:0")).collect::<Result<Vec<_>, _>>()?;
+    Ok(std::array::from_fn(|index| sockets[index].local_addr().map_or(0, |address| address.port())))
+}
+
+pub fn wait_until(what: &str, mut holds: impl FnMut() -> Outcome<bool>) -> Outcome {
+    let start = Instant::now();
+    while !holds()? {
+        if start.elapsed() > Duration::from_secs(90) {
+            return Err(format!("gave up waiting until {what}").into());
+        }
+        std::thread::sleep(Duration::from_millis(5));
+    }
+    Ok(())
+}
+
+pub fn folder_mib(folder: &Path) -> f64 {
+    let size = |file: fs::DirEntry| match file.metadata() {
+        Ok(metadata) if metadata.is_dir() => folder_mib(&file.path()),
+        metadata => metadata.map_or(0, |metadata| metadata.len()) as f64 / f64::from(1 << 20),
+    };
+    fs::read_dir(folder).into_iter().flatten().flatten().map(size).sum()
+}
+
+/// Killed when dropped.
+pub struct Process(Child);
+
+impl Process {
+    pub fn spawn(command: &mut Command) -> Outcome<Self> {
+        Ok(Self(command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).spawn()?))
+    }
+
+    pub fn listening(command: &mut Command, port: u16) -> Outcome<Self> {
+        let mut process = Self::spawn(command).map_err(|error| format!("{command:?}: {error}"))?;
+        wait_until("a broker listened", || match process.0.try_wait()? {
+            Some(status) => Err(format!("{command:?} ended: {status}").into()),
+            None => Ok(TcpStream::connect(("127.0.0.1", port)).is_ok()),
+        })?;
+        Ok(process)
+    }
+
+    /// `field` is `VmRSS` for now, or `VmHWM` for the peak.
+    pub fn memory_mib(&self, field: &str) -> Outcome<f64> {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.0.id()))?;
+        let kib = status
+            .split_once(field)
+            .and_then(|(_, rest)| rest.split_whitespace().nth(1))
+            .ok_or("no such field")?;
+        Ok(kib.parse::<f64>()? / 1024.0)
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        let _ = self.0.kill();
+        let _ = self.0.wait();
+    }
+}
+
+/// A router with default settings, but for its ports and any swiftlets given.
+pub struct Router {
+    pub process: Process,
+    pub folder: TempDir,
+    grpc_port: u16,
+    admin_port: u16,
+}
+
+pub fn listener(swiftlet: &str, port: u16, more: &str) -> String {
+    format!(
+        "<swiftlet name='sys${swiftlet}'><listeners><listener name='l' bindaddress='127.0.0.1' port='{port}'/></listeners>{more}</swiftlet>"
+    )
+}
+
+impl Router {
+    pub fn start(name: &str, swiftlets: &str) -> Outcome<Self> {
+        let (folder, [grpc_port, admin_port]) = (scratch()?, free_ports()?);
+        let listeners = listener("grpc", grpc_port, "") + &listener("mgmt", admin_port, "");
+        fs::write(
+            folder.path().join("router.xml"),
+            format!("<router name='{name}'>{listeners}{swiftlets}</router>"),
+        )?;
+        Ok(Self { process: Self::launch(&folder, admin_port)?, folder, grpc_port, admin_port })
+    }
+
+    fn launch(folder: &TempDir, port: u16) -> Outcome<Process> {
+        Process::listening(
+            Command::new(BINARY).arg("run").arg(folder.path().join("router.xml")),
+            port,
+        )
+    }
+
+    /// Kills it with SIGKILL and starts it again.
+    pub fn crash(self) -> Outcome<Self> {
+        drop(self.process);
+        Ok(Self { process: Self::launch(&self.folder, self.admin_port)?, ..self })
+    }
+
+    pub fn server(&self) -> String {
+        format!("127.0.0.1:{}", self.grpc_port)
+    }
+
+    /// A command for this router, written with blanks between its arguments.
+    pub fn command(&self, arguments: &str) -> Command {
+        let mut command = Command::new(BINARY);
+        command
+            .args(arguments.split(' '))
+            .env("MARTLET_SERVER", self.server())
+            .env("MARTLET_ADMIN", format!("127.0.0.1:{}", self.admin_port));
+        command
+    }
+
+    /// Runs a command, and returns what it prints, if that is JSON.
+    pub fn run(&self, arguments: &str) -> Outcome<Value> {
+        let output = self.command(arguments).output()?;
+        if !output.status.success() {
+            return Err(format!("{arguments}: {}", String::from_utf8_lossy(&output.stderr)).into());
+        }
+        Ok(serde_json::from_slice(&output.stdout).unwrap_or_default())
+    }
+
+    /// `martlet bench`: acknowledged messages a second.
+    pub fn bench(&self, options: &str) -> Outcome<f64> {
+        Ok(self.run(&format!("bench --json {options}"))?["published_per_second"]
+            .as_f64()
+            .ok_or("no result")?)
+    }
+}
