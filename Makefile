@@ -14,11 +14,13 @@ test: setup-test
 
 lint: setup-test
 	cargo fmt --check
+	rustfmt --check --edition 2024 fuzz/build.rs fuzz/fuzz_targets/*.rs
 	cargo clippy --locked --all-targets -- --deny warnings
 	scripts/lint-python
 
 # Prints the tables of docs/performance.md. Build nothing meanwhile.
-bench: setup
+bench:
+	@scripts/setup bench
 	cargo bench --locked --bench suite
 
 setup:

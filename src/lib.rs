@@ -21,7 +21,8 @@ pub mod message;
 pub mod names;
 #[doc(hidden)]
 pub mod network;
-mod protocol;
+#[doc(hidden)]
+pub mod protocol;
 #[doc(hidden)]
 pub mod router;
 #[doc(hidden)]

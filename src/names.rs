@@ -3,6 +3,8 @@
 use std::fmt;
 use std::sync::Arc;
 
+/// In the place of a durable's name, in the name of a session's queue.
+pub const SESSION_NAME: &str = "mqtt";
 const MAX_ROUTER_NAME_BYTES: usize = 128;
 const MAX_CLIENT_NAME_BYTES: usize = 65_535;
 
@@ -93,7 +95,7 @@ impl DurableName {
             "a durable's name has 1 to 65,535 bytes",
         )?;
         check(!name.contains('$'), "a durable's name cannot hold '$'")?;
-        check(name != "mqtt", "the durable name \"mqtt\" is reserved for MQTT sessions")?;
+        check(name != SESSION_NAME, "the durable name \"mqtt\" is reserved for MQTT sessions")?;
         Ok(Self { client, name: name.into() })
     }
 

@@ -13,7 +13,7 @@ use crate::config::{Config, Source};
 use crate::listen::{BindError, Socket};
 use crate::message::Millis;
 use crate::network::{Links, Network};
-use crate::protocol::grpc;
+use crate::protocol::{grpc, mqtt};
 use crate::store::{Engine, Incarnation, RocksEngine, RocksOptions, Store, StoreError, Writer};
 use crate::tasks::Tasks;
 
@@ -98,6 +98,11 @@ impl Router {
         for listener in &config.grpc {
             clients.push(bind("grpc", listener).await?);
         }
+        let mut devices = Vec::new();
+        for settings in &config.mqtt.listeners {
+            let protocol = if settings.websocket { "mqtt-websocket" } else { "mqtt" };
+            devices.push((bind(protocol, &settings.listener).await?, settings));
+        }
         for listener in &config.admin {
             admins.push(bind("admin", listener).await?);
         }
@@ -109,6 +114,9 @@ impl Router {
         routers.into_iter().for_each(|(socket, password)| links.listen(socket, password));
         links.set_connectors(&config.routing.connectors);
         clients.into_iter().for_each(|socket| grpc::serve(socket, &broker, &tasks));
+        devices
+            .into_iter()
+            .for_each(|(socket, settings)| mqtt::serve(socket, settings, &broker, &tasks));
         tasks.spawn(keep_up(broker.clone()));
         let admin = Admin::start(broker.clone(), links, source, admins, &tasks);
         Ok(Self { broker, admin, writer, tasks, endpoints })

@@ -1,15 +1,24 @@
 //! The benchmarks behind `docs/performance.md`. Each runs the release binary and prints a Markdown
 //! table. `cargo bench -- NAME...` runs some of them.
 
+mod brokers;
+mod load;
+mod peers;
 mod process;
 mod stalled;
 mod store;
+mod wire;
 
 type Outcome<T = ()> = Result<T, Box<dyn std::error::Error + Send + Sync>>;
 type Benchmark = fn() -> Outcome;
 
-const BENCHMARKS: [(&str, Benchmark); 3] =
-    [("sync", store::sync), ("backlog", store::backlog), ("stalled", stalled::run)];
+const BENCHMARKS: [(&str, Benchmark); 5] = [
+    ("peers", peers::side_by_side),
+    ("growth", peers::growth),
+    ("sync", store::sync),
+    ("backlog", store::backlog),
+    ("stalled", stalled::run),
+];
 const RUNS: usize = 3;
 
 fn main() -> Outcome {

@@ -60,6 +60,15 @@ impl Process {
         Ok(process)
     }
 
+    /// User and system time so far.
+    pub fn cpu(&self) -> Outcome<Duration> {
+        let stat = fs::read_to_string(format!("/proc/{}/stat", self.0.id()))?;
+        let times =
+            stat.rsplit_once(')').ok_or("no such field")?.1.split_whitespace().skip(11).take(2);
+        // Linux reports them in hundredths of a second.
+        Ok(Duration::from_millis(10 * times.map(str::parse::<u64>).sum::<Result<u64, _>>()?))
+    }
+
     /// `field` is `VmRSS` for now, or `VmHWM` for the peak.
     pub fn memory_mib(&self, field: &str) -> Outcome<f64> {
         let status = fs::read_to_string(format!("/proc/{}/status", self.0.id()))?;

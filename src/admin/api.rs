@@ -94,10 +94,10 @@ pub struct Root {
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Queue {
     pub name: String,
-    /// `durable`, `non-durable`, `lane` or `dead-letters`.
+    /// `durable`, `non-durable`, `session`, `clean-session`, `shared`, `lane` or `dead-letters`.
     pub kind: String,
     pub client_id: Option<String>,
-    /// A subscription's pattern, or a lane's root topic.
+    /// Its subscriptions' patterns, with blanks between them, or a lane's root topic.
     pub topic: Option<String>,
     pub selector: Option<String>,
     pub no_local: bool,

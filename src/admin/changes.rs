@@ -4,9 +4,10 @@ use axum::http::StatusCode;
 
 use super::error::AdminError;
 use super::{Admin, api};
-use crate::broker::{BrokerError, SubscriptionSpec};
-use crate::names::{ClientId, DurableName, RouterName};
+use crate::broker::{BrokerError, Closed, SubscriptionSpec};
+use crate::names::{BadName, ClientId, DurableName, RouterName, SESSION_NAME};
 use crate::selector::Selector;
+use crate::store::Ticket;
 use crate::topic::{Pattern, TopicBuf};
 
 impl Admin {
@@ -43,12 +44,19 @@ impl Admin {
         Ok(())
     }
 
+    /// A session counts as its client's durable `mqtt`.
+    pub(super) fn start_deleting(&self, queue: &str) -> Result<Ticket, BrokerError> {
+        let invalid = |error: BadName| BrokerError::Invalid(error.to_string());
+        match queue.rsplit_once('$') {
+            Some((client, SESSION_NAME)) => self
+                .broker
+                .delete_session(&ClientId::whole(client).map_err(invalid)?, Closed::Deleted),
+            _ => self.broker.delete_durable(&DurableName::from_queue(queue).map_err(invalid)?),
+        }
+    }
+
     pub(super) async fn delete_durable(&self, queue: &str) -> Result<(), AdminError> {
-        self.committed(
-            self.broker
-                .delete_durable(&DurableName::from_queue(queue).map_err(AdminError::invalid)?)?,
-        )
-        .await?;
+        self.committed(self.start_deleting(queue)?).await?;
         tracing::info!(parent: &self.span, durable = ?queue, "durable deleted");
         Ok(())
     }

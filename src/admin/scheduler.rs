@@ -10,6 +10,7 @@ use super::error::AdminError;
 use super::{Admin, api};
 use crate::broker::{BrokerError, QueueKind};
 use crate::config::DeleteDurables;
+use crate::names::SESSION_NAME;
 use crate::store::Ticket;
 use crate::topic::Like;
 
@@ -71,23 +72,26 @@ impl Admin {
         dry_run: bool,
     ) -> Result<api::DeletedDurables, AdminError> {
         let (mut report, mut ticket) = (api::DeletedDurables::default(), Ticket::default());
-        for subscription in self.broker.subscriptions() {
-            let QueueKind::Durable(name) = subscription.queue.kind() else { continue };
-            if !job.covers(name) {
-                continue;
-            }
-            let depth = subscription.queue.stats().depth();
-            let outcome = match dry_run {
-                true => self.broker.refuse_if_declared_otherwise(name, None),
-                false => self.broker.delete_durable(name).map(|deleted| {
-                    tracing::info!(parent: &self.span, durable = ?name.to_string(), messages = depth, "durable deleted by Delete Durable");
-                    ticket = ticket.max(deleted);
-                }),
-            };
-            match outcome {
-                Ok(()) => {
-                    report.deleted.push(api::DeletedDurable { name: name.to_string(), depth })
+        for queue in self.broker.queues() {
+            let deletable = match queue.kind() {
+                QueueKind::Durable(name) if job.covers(name.client(), name.name()) => {
+                    self.broker.refuse_if_declared_otherwise(name, None)
                 }
+                QueueKind::Session { client, stored: true } if job.covers(client, SESSION_NAME) => {
+                    Ok(())
+                }
+                _ => continue,
+            };
+            let (name, depth) = (queue.name(), queue.stats().depth());
+            let outcome = deletable.and_then(|()| {
+                if !dry_run {
+                    ticket = ticket.max(self.start_deleting(&name)?);
+                    tracing::info!(parent: &self.span, durable = ?name, messages = depth, "durable deleted by Delete Durable");
+                }
+                Ok(())
+            });
+            match outcome {
+                Ok(()) => report.deleted.push(api::DeletedDurable { name, depth }),
                 Err(BrokerError::NotFound(_)) => {}
                 Err(refusal) => report.kept.push(refusal.to_string()),
             }

@@ -11,19 +11,24 @@ fn drops(drops: &Drops) -> BTreeMap<String, u64> {
     drops.by_name().map(|(reason, count)| (reason.to_owned(), count)).collect()
 }
 
-fn describe(queue: &Queue, spec: Option<&SubscriptionSpec>) -> api::Queue {
+fn describe(queue: &Queue, specs: &[&SubscriptionSpec]) -> api::Queue {
+    let spec = specs.first();
+    let patterns: Vec<String> = specs.iter().map(|spec| spec.pattern.to_string()).collect();
     let stats = queue.stats();
     let (kind, root) = match queue.kind() {
         QueueKind::NonDurable(_) => ("non-durable", None),
         QueueKind::Durable(_) => ("durable", None),
         QueueKind::Lane { root, .. } => ("lane", Some(root.to_string())),
         QueueKind::DeadLetters => ("dead-letters", None),
+        QueueKind::Session { stored: true, .. } => ("session", None),
+        QueueKind::Session { .. } => ("clean-session", None),
+        QueueKind::Shared { .. } => ("shared", None),
     };
     api::Queue {
         name: queue.name(),
         kind: kind.into(),
         client_id: client_id(queue),
-        topic: spec.map(|spec| spec.pattern.to_string()).or(root),
+        topic: spec.map(|_| patterns.join(" ")).or(root),
         selector: spec.and_then(|spec| Some(spec.selector.as_ref()?.text().into())),
         no_local: spec.is_some_and(|spec| spec.no_local),
         waiting: stats.waiting.count,
@@ -134,22 +139,22 @@ impl Admin {
 
     pub(super) fn queues(&self) -> Vec<api::Queue> {
         let subscriptions = self.broker.subscriptions();
-        let specs: BTreeMap<_, _> = subscriptions
+        let mut specs: BTreeMap<_, Vec<_>> = BTreeMap::new();
+        subscriptions
             .iter()
-            .map(|subscription| (subscription.queue.id(), &subscription.spec))
-            .collect();
-        let mut queues: Vec<_> = self
-            .broker
-            .queues()
-            .iter()
-            .map(|queue| describe(queue, specs.get(&queue.id()).copied()))
-            .collect();
+            .for_each(|own| specs.entry(own.queue.id()).or_default().push(&own.spec));
+        let describe =
+            |queue: &Queue| describe(queue, specs.get(&queue.id()).map_or(&[], Vec::as_slice));
+        let mut queues: Vec<_> = self.broker.queues().iter().map(|queue| describe(queue)).collect();
         queues.sort_by(|a, b| (&a.name, &a.topic).cmp(&(&b.name, &b.topic)));
         queues
     }
 
     pub(super) fn durables(&self) -> Vec<api::Queue> {
-        self.queues().into_iter().filter(|queue| queue.kind == "durable").collect()
+        self.queues()
+            .into_iter()
+            .filter(|queue| ["durable", "session"].contains(&queue.kind.as_str()))
+            .collect()
     }
 
     /// Every other router that is reachable, remembered, or waited for.

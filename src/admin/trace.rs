@@ -6,7 +6,7 @@ use serde_json::Value as Json;
 
 use super::error::AdminError;
 use super::{Admin, api};
-use crate::broker::{Fate, Publication, RemoteView, Subscription};
+use crate::broker::{DropReason, Fate, Publication, RemoteView, Subscription};
 use crate::message::{Class, Draft, Field, Millis, Priority, Value};
 use crate::names::{ClientId, RouterName};
 use crate::network::Network;
@@ -39,6 +39,9 @@ fn obstacle(fate: Fate) -> Option<Finding> {
         ),
         Fate::NotSelected => (false, "selector", "its selector does not take this message".into()),
         Fate::NoLocal => (false, "no-local", "it leaves out what its own client publishes".into()),
+        Fate::Dropped(DropReason::Offline) => {
+            (false, "offline", "its client is away, and QoS 0 is not kept".into())
+        }
         Fate::Dropped(reason) => {
             (false, "queue-full", format!("its queue is full, so this copy is dropped ({reason})"))
         }

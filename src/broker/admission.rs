@@ -27,13 +27,15 @@ struct Tight {
     overflows: bool,
 }
 
+/// The queues whose subscribers a condition sends away, each with the condition's limit.
+type Slow = Vec<(Arc<Queue>, u64)>;
+
 pub struct Admission<'a> {
     broker: &'a Broker,
     forwarded: bool,
     disk_has_room: bool,
     refusals: Vec<Refusal>,
-    /// The queues whose subscribers a condition sends away, each with the condition's limit.
-    slow: Vec<(Arc<Queue>, u64)>,
+    slow: Slow,
 }
 
 impl Copies {
@@ -126,7 +128,7 @@ impl<'a> Admission<'a> {
             .filter(|(at, _)| refused.contains(*at))
             .map(|(_, position)| position)
             .collect();
-        plan.refused += refused.count();
+        refused.iter().for_each(|range| plan.refused.insert(range));
         self.refusals.push(Refusal { positions, code, reason });
     }
 
@@ -145,9 +147,15 @@ impl<'a> Admission<'a> {
                 _ if overflows => DropReason::Overflow,
                 Rule::Condition(condition) => {
                     let evicts = match copies.queue.kind() {
-                        QueueKind::NonDurable(_) => condition.disconnect_non_durable,
-                        QueueKind::Durable(_) => condition.delete_durable,
-                        QueueKind::Lane { .. } | QueueKind::DeadLetters => false,
+                        QueueKind::NonDurable(_) | QueueKind::Session { stored: false, .. } => {
+                            condition.disconnect_non_durable
+                        }
+                        QueueKind::Durable(_) | QueueKind::Session { .. } => {
+                            condition.delete_durable
+                        }
+                        QueueKind::Lane { .. }
+                        | QueueKind::DeadLetters
+                        | QueueKind::Shared { .. } => false,
                     };
                     self.slow
                         .extend(evicts.then(|| (copies.queue.clone(), condition.max_messages)));
@@ -170,9 +178,7 @@ impl<'a> Admission<'a> {
         }
     }
 
-    /// Sends the slow subscribers away, and returns the refusals.
-    pub fn finish(self) -> Vec<Refusal> {
-        self.slow.iter().for_each(|(queue, limit)| self.broker.evict(queue, *limit));
-        self.refusals
+    pub fn finish(self) -> (Vec<Refusal>, Slow) {
+        (self.refusals, self.slow)
     }
 }

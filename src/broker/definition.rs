@@ -13,7 +13,7 @@ use crate::topic::Pattern;
 
 #[derive(Clone, Message)]
 pub struct Definition {
-    #[prost(oneof = "Kind", tags = "1, 2, 3")]
+    #[prost(oneof = "Kind", tags = "1, 2, 3, 4, 5")]
     kind: Option<Kind>,
 }
 
@@ -25,6 +25,19 @@ enum Kind {
     Lane(Lane),
     #[prost(message, tag = "3")]
     DeadLetters(()),
+    /// Its client's id. Its filters are records of their own.
+    #[prost(string, tag = "4")]
+    Session(String),
+    #[prost(message, tag = "5")]
+    Shared(Shared),
+}
+
+#[derive(Clone, Message)]
+struct Shared {
+    #[prost(string, tag = "1")]
+    group: String,
+    #[prost(string, tag = "2")]
+    pattern: String,
 }
 
 #[derive(Clone, Message)]
@@ -53,7 +66,11 @@ impl Definition {
     /// `None` for a queue that is not stored.
     pub fn encoded(kind: &QueueKind, spec: Option<&SubscriptionSpec>) -> Option<Bytes> {
         let kind = match kind {
-            QueueKind::NonDurable(_) => return None,
+            QueueKind::NonDurable(_) | QueueKind::Session { stored: false, .. } => return None,
+            QueueKind::Session { client, .. } => Kind::Session(client.as_str().into()),
+            QueueKind::Shared { group, pattern } => {
+                Kind::Shared(Shared { group: group.to_string(), pattern: pattern.encode() })
+            }
             QueueKind::Durable(name) => Kind::Durable(Durable {
                 client: name.client().as_str().into(),
                 name: name.name().into(),
@@ -94,6 +111,16 @@ impl Definition {
                 None,
             ),
             Kind::DeadLetters(()) => (QueueKind::DeadLetters, None),
+            Kind::Session(client) => {
+                (QueueKind::Session { client: ClientId::whole(&client).ok()?, stored: true }, None)
+            }
+            Kind::Shared(shared) => (
+                QueueKind::Shared {
+                    group: shared.group.into(),
+                    pattern: Pattern::decode(&shared.pattern)?,
+                },
+                None,
+            ),
         })
     }
 }

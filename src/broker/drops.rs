@@ -21,10 +21,16 @@ pub enum DropReason {
     Restart,
     /// Non-persistent and unacknowledged when the other router restarted. It may have arrived.
     InDoubt,
+    /// QoS 0, for a session with no connection.
+    Offline,
+    /// Its client has unsubscribed since, or takes no packet so large.
+    Undeliverable,
+    /// Refused, with no way to tell its publisher.
+    Refused,
 }
 
 impl DropReason {
-    const ALL: [(Self, &str); 9] = [
+    const ALL: [(Self, &str); 12] = [
         (Self::Expired, "expired"),
         (Self::SlowSubscriber, "slow-subscriber"),
         (Self::QueueFull, "queue-full"),
@@ -34,6 +40,9 @@ impl DropReason {
         (Self::QueueDeleted, "queue-deleted"),
         (Self::Restart, "restart"),
         (Self::InDoubt, "in-doubt"),
+        (Self::Offline, "offline"),
+        (Self::Undeliverable, "undeliverable"),
+        (Self::Refused, "refused"),
     ];
 }
 
@@ -49,7 +58,7 @@ pub struct Drops([AtomicU64; DropReason::ALL.len()]);
 
 impl Drops {
     /// Whether these are the first for the reason.
-    pub(super) fn add(&self, reason: DropReason, count: u64) -> bool {
+    pub fn add(&self, reason: DropReason, count: u64) -> bool {
         count > 0 && self.0[reason as usize].fetch_add(count, Ordering::Relaxed) == 0
     }
 

@@ -10,13 +10,16 @@ mod definition;
 mod directory;
 mod drops;
 mod error;
+mod handover;
 mod news;
 mod producer;
 mod publication;
 mod publisher;
 mod queue;
 mod remote;
+mod retained;
 mod route;
+mod session;
 mod subscription;
 #[cfg(test)]
 pub(crate) mod testing;
@@ -41,6 +44,8 @@ pub use publication::{Publication, PublicationBuilder, Refusal, RefusalCode};
 pub use publisher::{Publisher, Receipt};
 pub use queue::{Closed, Consumer, DEAD_LETTER_QUEUE, Delivery, Queue, QueueKind, QueueStats, Tag};
 pub use remote::{RemoteUpdate, RemoteView, StaticState};
+pub use retained::{Replay, RetainedPage};
+pub use session::{Feed, NEVER_EXPIRES, Session, SessionRequest, Terms, Will};
 pub use subscription::{Subscriber, Subscription, SubscriptionSpec};
 
 pub use trace::{Fate, Trace};
@@ -66,8 +71,11 @@ pub struct Broker {
     core: Arc<Core>,
     upkeep: Mutex<upkeep::Upkeep>,
     producers: producer::Producers,
+    retained: Mutex<retained::Retained>,
     /// Held by publications that a limit covers, so that the limit is exact.
     admission: Mutex<()>,
+
+    sessions: Mutex<session::Sessions>,
     subscriptions: Mutex<subscription::Subscriptions>,
     directory: Mutex<directory::Directory>,
     remotes: Mutex<remote::Remotes>,
@@ -89,6 +97,8 @@ impl Broker {
             core: Arc::new(core),
             producers: Default::default(),
             admission: Mutex::default(),
+            retained: Mutex::default(),
+            sessions: Mutex::default(),
             subscriptions: Mutex::default(),
             directory: Mutex::default(),
             remotes: Mutex::default(),
@@ -102,6 +112,8 @@ impl Broker {
             unmatched: 0.into(),
         });
         broker.recover_queues()?;
+        broker.recover_sessions()?;
+        broker.recover_retained()?;
         broker.recover_topics()?;
         broker.recover_remotes()?;
         broker.configure(config);
@@ -119,6 +131,7 @@ impl Broker {
                     self.tree.root_or_new(root).lane(router, || queue.clone());
                     self.news.lock().add_lane(queue);
                 }
+                QueueKind::Session { .. } | QueueKind::Shared { .. } => {}
                 _ => self.recover_subscription(queue, spec),
             }
         }

@@ -24,6 +24,8 @@ pub struct News {
     /// Whether each is defined now.
     pub topics: BTreeMap<TopicBuf, bool>,
     pub reconfigured: bool,
+    /// There are new retained values to share.
+    pub retained: bool,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -75,6 +77,11 @@ impl Newsroom {
 
     pub fn note_topic(&mut self, topic: TopicBuf, defined: bool) {
         self.unread.topics.insert(topic, defined);
+        self.wake();
+    }
+
+    pub fn note_retained(&mut self) {
+        self.unread.retained = true;
         self.wake();
     }
 

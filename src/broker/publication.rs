@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::Broker;
 use super::budget::Parcel;
-use crate::message::{Batch, BatchBuilder, Class, Draft, Ranges};
+use crate::message::{Batch, BatchBuilder, Class, Draft, Field, Ranges};
 use crate::topic::Pattern;
 
 /// A publication stops growing at either of these, which bounds a block and the overshoot of flow
@@ -46,6 +46,8 @@ pub(super) struct Segment {
 pub struct Publication {
     pub(super) segments: Vec<Segment>,
     pub(super) refusals: Vec<Refusal>,
+    /// Some message is to be retained.
+    pub(super) retains: bool,
     len: u32,
 }
 
@@ -56,6 +58,8 @@ impl Publication {
         for batch in batches.into_iter().filter(|batch| !batch.is_empty()) {
             let positions = (publication.len..publication.len + batch.len()).into();
             publication.len += batch.len();
+            publication.retains |=
+                batch.messages(0..batch.len()).any(|message| message.retain_stamp().is_some());
             publication.segments.push(Segment {
                 class: batch.get(0).class,
                 parcel: broker.core.budget.charge(batch),
@@ -88,8 +92,10 @@ pub struct PublicationBuilder<'a> {
     reads_predicates: bool,
     segments: Vec<OpenSegment>,
     refusals: Vec<Refusal>,
+    retains: bool,
     len: u32,
     bytes: usize,
+    expected_bytes: usize,
 }
 
 impl Broker {
@@ -101,8 +107,10 @@ impl Broker {
             reads_predicates: !config.topics.direct_selection,
             segments: Vec::new(),
             refusals: Vec::new(),
+            retains: false,
             len: 0,
             bytes: 0,
+            expected_bytes: 0,
         }
     }
 }
@@ -111,6 +119,16 @@ impl PublicationBuilder<'_> {
     /// Whether a publisher's dotted topic is to be passed on as a predicate too.
     pub fn is_predicate(&self, topic: &str) -> bool {
         self.reads_predicates && Pattern::dotted(topic).is_ok_and(|pattern| pattern.has_wildcard())
+    }
+
+    /// About this much is about to be pushed, so the first batch need not grow in steps.
+    pub fn expect(&mut self, bytes: usize) {
+        self.expected_bytes = (bytes + bytes / 4).min(MAX_BYTES);
+    }
+
+    /// The position of the next message.
+    pub fn position(&self) -> u32 {
+        self.len
     }
 
     pub fn is_full(&self) -> bool {
@@ -131,11 +149,26 @@ impl PublicationBuilder<'_> {
             return self
                 .refuse(RefusalCode::NotAuthorized, "clients cannot publish under $SYS".into());
         }
+        if draft.fields.iter().any(|field| matches!(field, Field::Retain(_))) {
+            if !self.broker.may_retain(draft) {
+                return self.refuse(
+                    RefusalCode::QueueFull,
+                    "retained messages have reached max-retained-mb".into(),
+                );
+            }
+            self.retains = true;
+        }
+        self.push_under(root, draft);
+    }
+
+    /// Adds a message that has been accepted before.
+    pub(super) fn push_under(&mut self, root: &str, draft: &Draft<'_>) {
         let mut recent = self.segments.iter().enumerate().rev().take(OPEN_SEGMENTS);
         let open =
             recent.find(|(_, segment)| segment.class == draft.class && *segment.root == *root);
         let index = open.map(|(index, _)| index).unwrap_or_else(|| {
-            let (batch, positions) = Default::default();
+            let (mut batch, positions): (BatchBuilder, _) = Default::default();
+            batch.reserve(std::mem::take(&mut self.expected_bytes));
             self.segments.push(OpenSegment {
                 root: root.into(),
                 class: draft.class,
@@ -172,6 +205,11 @@ impl PublicationBuilder<'_> {
                 parcel: budget.charge(batch.finish()),
                 positions,
             });
-        Publication { segments: segments.collect(), refusals: self.refusals, len: self.len }
+        Publication {
+            segments: segments.collect(),
+            refusals: self.refusals,
+            retains: self.retains,
+            len: self.len,
+        }
     }
 }

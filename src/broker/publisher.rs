@@ -1,21 +1,25 @@
 //! The way of a publication: match, wait for room, apply the limits, then hand over to the queues,
 //! directly or through the journal.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::task::{Poll, Waker, ready};
 
+use parking_lot::MutexGuard;
+
 use super::Broker;
 use super::admission::Admission;
-use super::budget::Parcel;
+use super::drops::DropReason;
+use super::handover::Handover;
 use super::publication::{Publication, Refusal, Segment};
 use super::queue::{Queue, RootPolicy, Rule};
+use super::retained::Retained;
 use super::route::{Origin, RouteCache};
 use super::tree::Root;
-use crate::message::{Class, Ranges};
+use crate::message::Ranges;
 use crate::names::{ClientId, RouterName};
-use crate::store::{Append, Key, Mutation, QueueId, Seq, Share, Ticket};
+use crate::store::{Mutation, QueueId, Ticket};
 
 /// What became of a publication.
 #[derive(Debug, Default)]
@@ -40,16 +44,10 @@ pub(super) struct Plan<'a> {
     root: Option<Arc<Root>>,
     policy: RootPolicy,
     pub copies: Vec<Copies>,
-    pub refused: u32,
+    pub refused: Ranges,
+    /// Sessions that are away, and how many copies each misses.
+    missed: Vec<(Arc<Queue>, u64)>,
     unmatched: u32,
-}
-
-/// Copies that wait for the journal. `offset` is their block's place among the appended numbers.
-struct Deferred {
-    queue: Arc<Queue>,
-    class: Class,
-    offset: u32,
-    parcel: Arc<Parcel>,
 }
 
 /// One client's or one lane's way in. Its publications are accepted in the order they are given.
@@ -60,6 +58,11 @@ pub struct Publisher {
 }
 
 impl Broker {
+    /// Held from the matching until the journal has the values, so that a new subscriber gets each
+    /// either live or in its replay.
+    fn lock_retained_for(&self, publication: &Publication) -> Option<MutexGuard<'_, Retained>> {
+        publication.retains.then(|| self.retained.lock())
+    }
     pub fn publisher(self: &Arc<Self>, client: ClientId) -> Publisher {
         Publisher {
             broker: self.clone(),
@@ -92,17 +95,18 @@ impl Publisher {
         waker: &Waker,
         with: impl FnOnce(&[Refusal]) -> Vec<Mutation>,
     ) -> Poll<Receipt> {
+        let broker = self.broker.clone();
+        let retained = broker.lock_retained_for(publication);
         let mut plans: Vec<Plan> =
             publication.segments.iter().map(|segment| self.plan(segment)).collect();
-        let broker = &*self.broker;
-        let forwarded = matches!(self.origin, Origin::Router(_));
+        let store = self.broker.store();
         let persistent = plans.iter().any(|plan| plan.segment.class.persistent);
-        let disk_has_room = broker.store().has_room();
-        if forwarded && persistent && !disk_has_room {
-            broker.wake_when_disk_has_room(waker);
+        let disk_has_room = store.has_room();
+        if matches!(self.origin, Origin::Router(_)) && persistent && !disk_has_room {
+            self.broker.wake_when_disk_has_room(waker);
             return Poll::Pending;
         }
-        let mut limited = false;
+        let mut may_store = persistent || publication.retains;
         for plan in &mut plans {
             for copies in &mut plan.copies {
                 copies.rule = ready!(copies.queue.poll_rule(
@@ -111,40 +115,73 @@ impl Publisher {
                     &plan.policy,
                     waker
                 ));
-                limited |= matches!(copies.rule, Rule::Condition(_) | Rule::Limit(_));
+                may_store |= copies.queue.is_stored();
             }
         }
-        if persistent
-            || plans.iter().flat_map(|plan| &plan.copies).any(|copies| copies.queue.is_stored())
-        {
-            ready!(broker.store().journal().poll_room(waker));
+        if may_store {
+            ready!(store.journal().poll_room(waker));
         }
+        Poll::Ready(self.accept(publication, plans, retained, disk_has_room, with))
+    }
 
-        let exact = limited.then(|| broker.admission.lock());
+    /// As `poll_publish`, past flow control: for a publisher that is gone, or that would deadlock
+    /// if it waited.
+    pub fn publish_now(
+        &mut self,
+        publication: &Publication,
+        with: impl FnOnce(&[Refusal]) -> Vec<Mutation>,
+    ) -> Receipt {
+        let broker = self.broker.clone();
+        let retained = broker.lock_retained_for(publication);
+        let mut plans: Vec<Plan> =
+            publication.segments.iter().map(|segment| self.plan(segment)).collect();
+        for Plan { copies, segment, policy, .. } in &mut plans {
+            copies.iter_mut().for_each(|copies| {
+                copies.rule = copies.queue.rule_without_waiting(segment.class, policy)
+            });
+        }
+        self.accept(publication, plans, retained, self.broker.store().has_room(), with)
+    }
+
+    fn accept(
+        &self,
+        publication: &Publication,
+        plans: Vec<Plan<'_>>,
+        mut retained: Option<MutexGuard<'_, Retained>>,
+        disk_has_room: bool,
+        with: impl FnOnce(&[Refusal]) -> Vec<Mutation>,
+    ) -> Receipt {
+        let broker = &self.broker;
+        let mut rules = plans.iter().flat_map(|plan| &plan.copies).map(|copies| copies.rule);
+        let exact = rules
+            .any(|rule| matches!(rule, Rule::Condition(_) | Rule::Limit(_)))
+            .then(|| broker.admission.lock());
+
+        let forwarded = matches!(self.origin, Origin::Router(_));
         let mut admission =
             Admission::new(broker, forwarded, disk_has_room, publication.refusals.clone());
-        let (mut mutations, mut deferred) = (Vec::new(), Vec::new());
-        let mut appended = 0;
+        let mut handover = Handover::default();
         for mut plan in plans {
             admission.admit(&mut plan);
             plan.count(broker);
-            if let Some(append) = plan.hand_over(appended, &mut deferred) {
-                appended += append.count;
-                mutations.push(Mutation::Append(append));
+            if let Some(retained) = &mut retained {
+                handover.mutations.extend(broker.retain_published(
+                    retained,
+                    &plan.segment.parcel,
+                    &plan.refused,
+                    &self.origin,
+                ));
             }
+            handover.add(plan.segment, plan.copies);
+        }
+        let (refusals, slow) = admission.finish();
+        let ticket = handover.submit(broker, || with(&refusals));
+        if let Some(retained) = retained {
+            broker.share_once_synced(&retained);
         }
         drop(exact);
-        let refusals = admission.finish();
-        if !persistent && deferred.is_empty() {
-            return Poll::Ready(Receipt { ticket: Ticket::default(), refusals });
-        }
-        mutations.extend(with(&refusals));
-        let ticket = broker.store().journal().submit_then(mutations, move |first: Seq| {
-            for Deferred { queue, class, offset, parcel } in deferred {
-                queue.push(class, first + offset, &parcel);
-            }
-        });
-        Poll::Ready(Receipt { ticket, refusals })
+        slow.iter().for_each(|(queue, limit)| broker.evict(queue, *limit));
+        Receipt { ticket, refusals }
     }
 
     fn plan<'a>(&mut self, segment: &'a Segment) -> Plan<'a> {
@@ -157,7 +194,8 @@ impl Publisher {
             root,
             policy: RootPolicy::default(),
             copies: Vec::new(),
-            refused: 0,
+            refused: Ranges::default(),
+            missed: Vec::new(),
             unmatched: 0,
         };
         let mut selected: BTreeMap<QueueId, (Arc<Queue>, Ranges)> = BTreeMap::new();
@@ -174,6 +212,10 @@ impl Publisher {
             plan.policy = route.policy;
             plan.unmatched += if route.stops.is_empty() { span.len() as u32 } else { 0 };
             for stop in &route.stops {
+                if stop.is_missed(segment.class) {
+                    plan.missed.push((stop.queue.clone(), span.len() as u64));
+                    continue;
+                }
                 if stop.takes_all() && span == (0..len) {
                     plan.copies.push(Copies {
                         queue: stop.queue.clone(),
@@ -209,58 +251,14 @@ impl Publisher {
 
 impl Plan<'_> {
     fn count(&self, broker: &Broker) {
-        let accepted = u64::from(self.segment.parcel.len() - self.refused);
+        let accepted = u64::from(self.segment.parcel.len() - self.refused.count());
+        self.missed
+            .iter()
+            .for_each(|(queue, count)| queue.count_drops(DropReason::Offline, *count));
         broker.published.fetch_add(accepted, Ordering::Relaxed);
         broker.unmatched.fetch_add(accepted.min(self.unmatched.into()), Ordering::Relaxed);
         if let Some(root) = &self.root {
             root.published.fetch_add(accepted, Ordering::Relaxed);
         }
-    }
-
-    /// Gives each queue its copies or reserves for them, and returns what must be stored. Queues
-    /// that get the same messages share one parcel.
-    fn hand_over(self, offset: u32, deferred: &mut Vec<Deferred>) -> Option<Append> {
-        let (class, whole) = (self.segment.class, &self.segment.parcel);
-        let mut parcels: Vec<(Option<Ranges>, Arc<Parcel>, Vec<QueueId>)> =
-            vec![(None, whole.clone(), Vec::new())];
-        let mut indexes = HashMap::new();
-        let mut copy_allowance = 2 * whole.tally().bytes;
-        for Copies { queue, positions, .. } in self.copies {
-            let index = positions.map_or(0, |positions| {
-                *indexes.entry(positions).or_insert_with_key(|positions: &Ranges| {
-                    parcels.push((
-                        Some(positions.clone()),
-                        whole.part(positions, &mut copy_allowance),
-                        Vec::new(),
-                    ));
-                    parcels.len() - 1
-                })
-            });
-            let (_, parcel, stored_for) = &mut parcels[index];
-            if class.persistent {
-                queue.reserve(parcel);
-            } else if queue.offer(class, parcel) {
-                continue;
-            }
-            stored_for.extend(queue.is_stored().then(|| queue.id()));
-            deferred.push(Deferred { queue, class, offset, parcel: parcel.clone() });
-        }
-        let shares = parcels.into_iter().filter(|(_, _, queues)| !queues.is_empty()).map(
-            |(positions, parcel, queues)| Share {
-                positions: positions.unwrap_or_else(|| (0..whole.len()).into()),
-                bytes: parcel.tally().bytes,
-                earliest_expiry: parcel.earliest_expiry(),
-                queues,
-            },
-        );
-        let shares: Vec<Share> = shares.collect();
-        (!shares.is_empty()).then(|| Append {
-            seq: Seq::default(),
-            count: whole.len(),
-            root: Key::root_number(self.root_name),
-            class,
-            block: whole.encoded(0..whole.len()),
-            shares,
-        })
     }
 }

@@ -3,14 +3,17 @@
 //! The cache is the publisher's own. So it needs no lock, and it can hold what depends on who is
 //! publishing.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+
+use foldhash::HashMap;
 
 use super::Broker;
 use super::queue::{Queue, QueueKind, RootPolicy};
+use super::session::Terms;
 use super::subscription::Subscription;
 use super::tree::{Root, Stamp, Target};
-use crate::message::Message;
+use crate::message::{Class, Message};
 use crate::names::{ClientId, RouterName};
 use crate::store::QueueId;
 use crate::topic::{Pattern, Topic};
@@ -29,9 +32,15 @@ pub struct Stop {
     pub queue: Arc<Queue>,
     /// The queue gets what any of these selects; with none, everything.
     selective: Vec<Arc<Subscription>>,
+    /// Of a session's or a group's subscriptions, those with the highest QoS.
+    terms: Option<Terms>,
 }
 
 impl Stop {
+    /// What goes at QoS 0 is not kept for a client that is away.
+    pub fn is_missed(&self, class: Class) -> bool {
+        self.terms.is_some_and(|terms| terms.is_at_most_once(class)) && !self.queue.has_consumers()
+    }
     pub fn takes_all(&self) -> bool {
         self.selective.is_empty()
     }
@@ -112,10 +121,14 @@ impl Broker {
         let matches = self.matches(topic, message.predicate(), origin);
         let local = matches.subscriptions.into_values().filter_map(|mut subscriptions| {
             let queue = subscriptions.first()?.queue.clone();
+            let terms = subscriptions
+                .iter()
+                .filter_map(|subscription| subscription.terms)
+                .max_by_key(|terms| terms.qos);
             if subscriptions.iter().any(|subscription| subscription.spec.selector.is_none()) {
                 subscriptions = Vec::new();
             }
-            Some(Stop { queue, selective: subscriptions })
+            Some(Stop { queue, selective: subscriptions, terms })
         });
         let lanes = matches.routers.into_iter().map(|router| {
             let root = root.get_or_insert_with(|| self.tree.root_or_new(topic.root()));
@@ -127,7 +140,7 @@ impl Broker {
                 self.news.lock().add_lane(lane.clone());
                 lane
             });
-            Stop { queue, selective: Vec::new() }
+            Stop { queue, selective: Vec::new(), terms: None }
         });
         Route { stamp, stops: local.chain(lanes).collect(), policy: self.policy(topic.root()) }
     }

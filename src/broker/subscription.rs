@@ -6,6 +6,7 @@ use std::ops::Deref;
 use std::sync::Arc;
 
 use super::queue::{Closed, Consumer, DEAD_LETTER_QUEUE, Queue, QueueKind};
+use super::session::Terms;
 use super::tree::{Owner, Target};
 use super::{Broker, BrokerError};
 use crate::config::{Config, DeclaredDurable};
@@ -35,6 +36,8 @@ impl From<&DeclaredDurable> for SubscriptionSpec {
 pub struct Subscription {
     pub spec: SubscriptionSpec,
     pub queue: Arc<Queue>,
+    /// For a session's or a group's subscription.
+    pub(super) terms: Option<Terms>,
 }
 
 impl Subscription {
@@ -168,7 +171,9 @@ impl Broker {
     }
 
     pub fn subscriptions(&self) -> Vec<Arc<Subscription>> {
-        self.subscriptions.lock().by_queue.values().cloned().collect()
+        let mut all: Vec<_> = self.subscriptions.lock().by_queue.values().cloned().collect();
+        all.extend(self.sessions.lock().subscriptions());
+        all
     }
 
     /// Refuses to give a durable that the file declares another specification, or with `None` to
@@ -234,11 +239,39 @@ impl Broker {
 
     /// Ends a subscription that met a slow-subscriber condition.
     pub(super) fn evict(&self, queue: &Queue, limit: u64) {
-        let mut subscriptions = self.subscriptions.lock();
-        if subscriptions.by_queue.contains_key(&queue.id()) {
-            tracing::warn!(queue = ?queue.name(), limit, "slow subscriber disconnected, and its queue deleted");
-            self.remove(&mut subscriptions, queue.id(), Closed::Slow(limit));
+        if queue.is_deleted() {
+            return;
         }
+        tracing::warn!(queue = ?queue.name(), limit, "slow subscriber disconnected, and its queue deleted");
+        match queue.kind() {
+            QueueKind::Session { client, .. } => {
+                _ = self.delete_session(client, Closed::Slow(limit))
+            }
+            _ => _ = self.remove(&mut self.subscriptions.lock(), queue.id(), Closed::Slow(limit)),
+        }
+    }
+
+    /// Puts a subscription into the tree, in place of any that its queue has with its pattern.
+    pub(super) fn connect(&self, subscription: &Arc<Subscription>) {
+        let Subscription { spec, queue, .. } = &**subscription;
+        self.tree.insert(
+            &spec.pattern,
+            Owner::Queue(queue.id()),
+            Target::Local(subscription.clone()),
+        );
+        self.news.lock().add_interest(&spec.pattern, queue.is_stored());
+    }
+
+    /// Undoes `connect`. `replaced` says that another has taken its place in the tree.
+    pub(super) fn disconnect(
+        &self,
+        Subscription { spec, queue, .. }: &Subscription,
+        replaced: bool,
+    ) {
+        if !replaced {
+            self.tree.remove(&spec.pattern, Owner::Queue(queue.id()));
+        }
+        self.news.lock().remove_interest(&spec.pattern, queue.is_stored());
     }
 
     fn add_durable(
@@ -254,25 +287,20 @@ impl Broker {
 
     /// Feeds a queue from `spec`, in place of what fed it before and with no gap between the two.
     fn file(&self, subscriptions: &mut Subscriptions, queue: Arc<Queue>, spec: SubscriptionSpec) {
-        let (id, durable) = (queue.id(), queue.is_stored());
+        let id = queue.id();
         if let QueueKind::Durable(name) = queue.kind() {
             subscriptions.durables.insert(name.clone(), id);
         }
-        let new = Arc::new(Subscription { spec, queue });
-        self.tree.insert(&new.spec.pattern, Owner::Queue(id), Target::Local(new.clone()));
-        self.news.lock().add_interest(&new.spec.pattern, durable);
+        let new = Arc::new(Subscription { spec, queue, terms: None });
+        self.connect(&new);
         if let Some(old) = subscriptions.by_queue.insert(id, new.clone()) {
-            if old.spec.pattern != new.spec.pattern {
-                self.tree.remove(&old.spec.pattern, Owner::Queue(id));
-            }
-            self.news.lock().remove_interest(&old.spec.pattern, durable);
+            self.disconnect(&old, old.spec.pattern == new.spec.pattern);
         }
     }
 
     fn unfile(&self, subscriptions: &mut Subscriptions, id: QueueId) {
         let Some(old) = subscriptions.by_queue.remove(&id) else { return };
-        self.tree.remove(&old.spec.pattern, Owner::Queue(id));
-        self.news.lock().remove_interest(&old.spec.pattern, old.queue.is_stored());
+        self.disconnect(&old, false);
         if let QueueKind::Durable(name) = old.queue.kind()
             && subscriptions.durables.get(name) == Some(&id)
         {

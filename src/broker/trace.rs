@@ -67,6 +67,11 @@ impl Broker {
             let fate = match (subscription.leaves_out(publisher), subscription.selects(&message)) {
                 (true, _) => Fate::NoLocal,
                 (_, false) => Fate::NotSelected,
+                _ if !subscription.queue.has_consumers()
+                    && subscription.terms.is_some_and(|terms| terms.is_at_most_once(class)) =>
+                {
+                    Fate::Dropped(DropReason::Offline)
+                }
                 _ => fate_in(&subscription.queue),
             };
             trace.local.push((subscription, fate));

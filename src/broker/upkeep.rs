@@ -1,5 +1,6 @@
 //! The broker's background work, done in bounded steps by whoever calls [`Broker::upkeep`].
 
+use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::task::Waker;
 use std::time::Duration;
@@ -11,6 +12,7 @@ use crate::store::{Key, Mutation, Pace, Space, StoreError, Ticket};
 
 const TIDY_INTERVAL: Duration = Duration::from_secs(1);
 const SWEEP_INTERVAL: Duration = Duration::from_secs(30);
+const RETAINED_INTERVAL: Duration = Duration::from_secs(300);
 const PRODUCER_INTERVAL: Duration = Duration::from_secs(3600);
 const EXPIRY_STEP_ENTRIES: usize = 1024;
 const EXPIRY_STEP_BYTES: u64 = 8 << 20;
@@ -35,6 +37,7 @@ pub(super) struct Upkeep {
     step: Ticket,
     tidy: Every,
     sweep: Every,
+    retained: Every,
     producers: Every,
     next_producer: Option<Key>,
     /// Where the expiry index is to be read from next, and when.
@@ -44,7 +47,7 @@ pub(super) struct Upkeep {
 impl Broker {
     /// Expires messages and frees what is no longer needed. Call it a few times a second, and
     /// sooner while it returns `true`, which means that there is more to do.
-    pub fn upkeep(&self, now: Millis) -> Result<bool, StoreError> {
+    pub fn upkeep(self: &Arc<Self>, now: Millis) -> Result<bool, StoreError> {
         let upkeep = &mut *self.upkeep.lock();
         let journal = self.store().journal();
         if !journal.is_committed(upkeep.step) {
@@ -59,6 +62,10 @@ impl Broker {
                     tracing::error!(queue = ?queue.name(), "cannot expire messages: {error}");
                 }
             }
+        }
+        self.expire_sessions(now);
+        if upkeep.retained.is_due(RETAINED_INTERVAL, now) {
+            self.tidy_retained(now);
         }
         if upkeep.sweep.is_due(SWEEP_INTERVAL, now) {
             self.tree.sweep(|lane| _ = self.delete_queue(lane, Closed::Deleted));

@@ -75,19 +75,25 @@ pub async fn run(args: Args) -> Outcome {
             .map_err(Into::into),
         None => send_lines(&mut publisher, &template).await,
     };
-    let mut problems = Vec::from_iter(sent.err().map(|error| error.to_string()));
+    let mut problems = Vec::from_iter(sent.err());
     // Whatever went wrong, the fate of what is under way is worth knowing.
     while let Err(error) = publisher.flush().await {
-        problems.push(error.to_string());
-        if !matches!(error, Error::Refused(_)) {
-            break;
+        match (problems.last_mut().and_then(|last| last.downcast_mut()), &error) {
+            (Some(Error::Refused(last)), Error::Refused(next))
+                if last.reason == next.reason
+                    && last.first_sequence + last.count == next.first_sequence =>
+            {
+                last.count += next.count;
+            }
+            // A failure is final, and has been noted.
+            (Some(Error::Unreachable { .. } | Error::Rejected { .. }), _) => break,
+            _ => problems.push(error.into()),
         }
     }
     if problems.is_empty() {
         publisher.close().await?;
         return Ok(ExitCode::SUCCESS);
     }
-    problems.dedup();
     problems.iter().for_each(|problem| eprintln!("error: {problem}"));
     if publisher.settled() > 1 {
         eprintln!(

@@ -7,8 +7,8 @@ use xml::writer::{EmitterConfig, EventWriter, XmlEvent};
 use super::calendar::{Calendar, DAYS};
 use super::schedule::{JOB_GROUP, JOB_NAME, PARAMETERS, SchedulerSettings};
 use super::{
-    Config, Listener, QueueSettings, RouteFilter, RoutingSettings, Secret, SlowCondition,
-    TopicSettings,
+    Config, Listener, MqttSettings, QueueSettings, RouteFilter, RoutingSettings, Secret,
+    SlowCondition, TopicSettings,
 };
 use crate::topic::TopicBuf;
 
@@ -105,6 +105,7 @@ impl Config {
         let router = named("router", &self.name)
             .child(named("swiftlet", "sys$grpc").list("listeners", self.grpc.iter().map(listener)))
             .child(named("swiftlet", "sys$mgmt").list("listeners", self.admin.iter().map(listener)))
+            .child(mqtt(&self.mqtt))
             .child(routing(&self.routing))
             .child(store)
             .child(queues(&self.queues))
@@ -130,6 +131,30 @@ fn listener(listener: &Listener) -> Node {
             "host-access-list",
             listener.hosts.iter().map(|rule| named("host-access-entry", rule)),
         )
+}
+
+fn mqtt(settings: &MqttSettings) -> Node {
+    let templates = settings.listeners.iter().filter_map(|own| {
+        Some(
+            named("connection-template", &own.listener.name)
+                .with("max-message-size", own.max_packet_bytes?),
+        )
+    });
+    let listeners = settings.listeners.iter().map(|own| {
+        listener(&own.listener)
+            .with("websocket", own.websocket)
+            .with_some("max-connections", own.max_connections)
+            .with_some("connection-template", own.max_packet_bytes.map(|_| &own.listener.name))
+    });
+    named("swiftlet", "sys$mqtt")
+        .with_some("session-timeout", settings.session_timeout_hours)
+        .with("max-inflight", settings.max_inflight)
+        .with("max-retained-mb", settings.max_retained_bytes >> 20)
+        .list(
+            "declarations",
+            element("declarations").list("connection-templates", templates).children,
+        )
+        .list("listeners", listeners)
 }
 
 fn routing(settings: &RoutingSettings) -> Node {

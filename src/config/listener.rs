@@ -139,8 +139,10 @@ pub(super) fn bare_host(text: &str) -> String {
     text.trim().trim_matches(['[', ']']).to_owned()
 }
 
+pub(super) const PLAIN_SOCKETS: &str = "com.swiftmq.net.PlainSocketFactory";
+
 pub(super) fn refuse_tls(reader: &Reader<'_>) {
-    reader.refuse_unless("socketfactory-class", "com.swiftmq.net.PlainSocketFactory", "TLS");
+    reader.refuse_unless("socketfactory-class", PLAIN_SOCKETS, "TLS");
 }
 
 pub(super) fn report_clashes<'a>(

@@ -9,6 +9,7 @@ mod diagnostic;
 mod document;
 mod export;
 mod listener;
+mod mqtt;
 mod overlay;
 mod queues;
 mod reader;
@@ -25,6 +26,7 @@ use std::path::{Path, PathBuf};
 
 pub use diagnostic::{Diagnostic, Diagnostics, Location, Severity};
 pub use listener::{HostRule, Listener};
+pub use mqtt::{MqttListener, MqttSettings};
 pub use queues::{FlowStart, QueueController, QueueSettings};
 pub use routing::{Connector, RouteFilter, RoutingListener, RoutingSettings, Secret};
 pub use schedule::{DeleteDurables, Schedule};
@@ -36,13 +38,16 @@ pub use topics::{
 
 use document::Element;
 
+/// For a router with no file.
+const EVERY_PROTOCOL: &str = "<swiftlet name='sys$mqtt'><listeners><listener name='mqtt' bindaddress='127.0.0.1'/></listeners></swiftlet>";
+
 /// Looks up an environment variable.
 pub type Environment<'a> = &'a dyn Fn(&str) -> Option<String>;
 
 /// Where a router's settings come from.
 #[derive(Clone, Debug, Default)]
 pub struct Source {
-    /// Without one, every setting has its default.
+    /// Without one, every protocol listens on loopback and all else has its default.
     pub file: Option<PathBuf>,
     pub overlays: Vec<PathBuf>,
     /// In place of the store's path in the file.
@@ -54,7 +59,7 @@ impl Source {
     pub fn load(&self) -> Result<(Config, Diagnostics), Diagnostics> {
         let mut root = match &self.file {
             Some(file) => Element::read(file)?,
-            None => Element::empty_router(Location::file("the defaults")),
+            None => Element::parse(EVERY_PROTOCOL.as_bytes(), "the defaults")?,
         };
         for overlay in &self.overlays {
             overlay::apply(&mut root, Element::read(overlay)?)?;

@@ -9,7 +9,7 @@ use jiff::tz::TimeZone;
 use super::calendar::{Calendar, parse_date};
 use super::reader::{Reader, nearest};
 use super::times::Times;
-use crate::names::DurableName;
+use crate::names::ClientId;
 use crate::topic::Like;
 
 pub(super) const JOB_GROUP: &str = "Topic Manager";
@@ -30,8 +30,8 @@ pub struct DeleteDurables {
 }
 
 impl DeleteDurables {
-    pub fn covers(&self, durable: &DurableName) -> bool {
-        self.client.matches(durable.client().as_str()) && self.name.matches(durable.name())
+    pub fn covers(&self, client: &ClientId, name: &str) -> bool {
+        self.client.matches(client.as_str()) && self.name.matches(name)
     }
 
     fn read(reader: &Reader<'_>) -> Option<Self> {

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use super::diagnostic::{Diagnostics, Severity};
 use super::document::Element;
 use super::listener::{self, Listener};
+use super::mqtt::MqttSettings;
 use super::queues::QueueSettings;
 use super::reader::{Findings, Reader, nearest};
 use super::routing::{self, RoutingSettings};
@@ -26,6 +27,7 @@ pub struct Config {
     pub queues: QueueSettings,
     pub routing: RoutingSettings,
     pub grpc: Vec<Listener>,
+    pub mqtt: MqttSettings,
     pub admin: Vec<Listener>,
     /// The name that each alias stands for.
     pub aliases: BTreeMap<String, String>,
@@ -46,6 +48,7 @@ impl Config {
             keep(&mut self.name, &running.name, "the router's name"),
             keep(&mut self.store, &running.store, "sys$store"),
             keep(&mut self.grpc, &running.grpc, "the listeners of sys$grpc"),
+            keep(&mut self.mqtt.listeners, &running.mqtt.listeners, "the listeners of sys$mqtt"),
             keep(&mut self.admin, &running.admin, "the listeners of sys$mgmt"),
             keep(
                 &mut self.routing.listeners,
@@ -159,7 +162,15 @@ pub fn read(
     let config = read_swiftlets(&mut swiftlets, name, folder);
     swiftlets.account_for_the_rest();
     let routing = config.routing.listeners.iter().map(|routing| &routing.listener);
-    listener::report_clashes(config.grpc.iter().chain(&config.admin).chain(routing), &findings);
+    listener::report_clashes(
+        config
+            .grpc
+            .iter()
+            .chain(&config.admin)
+            .chain(routing)
+            .chain(config.mqtt.listeners.iter().map(|mqtt| &mqtt.listener)),
+        &findings,
+    );
 
     let unused = Vec::from_iter(findings.unused.take());
     if !unused.is_empty() {
@@ -200,6 +211,7 @@ fn read_swiftlets(swiftlets: &mut Swiftlets<'_>, name: RouterName, folder: &Path
                 listener.warn_if_open(reader, "publish and subscribe");
             })
         }),
+        mqtt: swiftlets.read("sys$mqtt", MqttSettings::read),
         admin,
         aliases: swiftlets.read("sys$jndi", aliases::read),
         scheduler: swiftlets.read("sys$scheduler", SchedulerSettings::read),

@@ -11,7 +11,6 @@ pub const UNUSED_SWIFTLETS: &[&str] = &[
     "sys$jms",
     "sys$log",
     "sys$monitor",
-    "sys$mqtt",
     "sys$net",
     "sys$streams",
     "sys$threadpool",
@@ -93,6 +92,15 @@ const NAMES: &[(&str, &str)] = &[
     ),
     ("sys$jndi/remote-queues/remote-queue", ""),
     ("sys$scheduler/schedules/schedule", "max-runtime"),
+    ("sys$mqtt", "collect-interval"),
+    (
+        "sys$mqtt/declarations/connection-templates/connection-template",
+        "use-tcp-no-delay idle-timeout reject-disconnect-delay",
+    ),
+    (
+        "sys$mqtt/declarations/connection-templates/connection-template",
+        "router-input-buffer-size router-input-extend-size router-output-buffer-size router-output-extend-size",
+    ),
     ("sys$store/backup", "path keep-generations"),
     (
         "sys$store/database",

@@ -170,7 +170,18 @@ impl Default for BatchBuilder {
     }
 }
 
+impl From<&Draft<'_>> for Batch {
+    fn from(draft: &Draft<'_>) -> Self {
+        let mut builder = BatchBuilder::default();
+        builder.push(draft);
+        builder.finish()
+    }
+}
+
 impl BatchBuilder {
+    pub fn reserve(&mut self, bytes: usize) {
+        self.bytes.reserve(bytes);
+    }
     pub fn push(&mut self, draft: &Draft<'_>) {
         draft.encode(&mut self.bytes);
         self.end_record(draft.expiry);

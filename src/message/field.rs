@@ -28,6 +28,10 @@ pub enum Field<'a> {
     Predicate(&'a str),
     /// Bytes that only the protocol named by the number understands.
     Native(u8, &'a [u8]),
+    /// It is to be its topic's retained value, unless that has a higher stamp than this.
+    Retain(u64),
+    /// It is a retained value, sent for the one subscription with this QoS and identifier.
+    Replay(u8, u32),
 }
 
 const ID: u8 = 1;
@@ -37,6 +41,8 @@ const CONTENT_TYPE: u8 = 4;
 const TYPE: u8 = 5;
 const PREDICATE: u8 = 6;
 const NATIVE: u8 = 7;
+const RETAIN: u8 = 8;
+const REPLAY: u8 = 9;
 const NULL: u8 = 16;
 const BOOL: u8 = 17;
 const INT: u8 = 18;
@@ -55,6 +61,8 @@ impl<'a> Field<'a> {
             Self::Type(text) => use_parts(TYPE, &[text.as_bytes()]),
             Self::Predicate(text) => use_parts(PREDICATE, &[text.as_bytes()]),
             Self::Native(protocol, bytes) => use_parts(NATIVE, &[&[protocol], bytes]),
+            Self::Retain(stamp) => use_parts(RETAIN, &[&stamp.to_le_bytes()]),
+            Self::Replay(qos, id) => use_parts(REPLAY, &[&[qos], &id.to_le_bytes()]),
             Self::Property(name, value) => {
                 let (tag, value): (u8, &[u8]) = match value {
                     Value::Null => (NULL, &[]),
@@ -94,6 +102,10 @@ impl<'a> Field<'a> {
             TYPE => Self::Type(text()?),
             PREDICATE => Self::Predicate(text()?),
             NATIVE => Self::Native(*content.first()?, &content[1..]),
+            RETAIN => Self::Retain(u64::from_le_bytes(content.try_into().ok()?)),
+            REPLAY => {
+                Self::Replay(*content.first()?, u32::from_le_bytes(content[1..].try_into().ok()?))
+            }
             _ => {
                 let (name, value) = split_counted(content)?;
                 Self::Property(str::from_utf8(name).ok()?, decode_value(tag, value)?)

@@ -15,6 +15,7 @@ use crate::topic::Topic;
 const CLASS_BITS: u8 = 0x1f;
 const HAS_EXPIRY: u8 = 0x20;
 const HAS_FIELDS: u8 = 0x40;
+const REPEATABLE: u8 = 0x80;
 const FIXED_BYTES: usize = 4 + 1 + 8 + 2;
 
 /// 0 to 9; higher is delivered first.
@@ -53,6 +54,8 @@ impl Class {
 pub struct Draft<'a> {
     pub topic: Topic<'a>,
     pub class: Class,
+    /// Its publisher asked for at least once, not for exactly once.
+    pub repeatable: bool,
     pub time: Millis,
     pub expiry: Millis,
     pub fields: &'a [Field<'a>],
@@ -62,7 +65,15 @@ pub struct Draft<'a> {
 impl<'a> Draft<'a> {
     /// A message with no expiry and no fields.
     pub fn new(topic: Topic<'a>, class: Class, body: &'a [u8]) -> Self {
-        Self { topic, class, time: Millis(0), expiry: Millis::NEVER, fields: &[], body }
+        Self {
+            topic,
+            class,
+            repeatable: false,
+            time: Millis(0),
+            expiry: Millis::NEVER,
+            fields: &[],
+            body,
+        }
     }
 
     /// What the message size limit applies to: the body and the fields.
@@ -76,7 +87,7 @@ impl<'a> Draft<'a> {
 
     pub(super) fn encode(&self, out: &mut Vec<u8>) {
         let topic = self.topic.internal().as_bytes();
-        let mut flags = self.class.code();
+        let mut flags = self.class.code() | if self.repeatable { REPEATABLE } else { 0 };
         let mut length = FIXED_BYTES + topic.len() + self.size();
         if self.expiry != Millis::NEVER {
             flags |= HAS_EXPIRY;
@@ -87,11 +98,12 @@ impl<'a> Draft<'a> {
             length += 4;
         }
         out.reserve(length);
-        out.put_u32_le(length as u32 - 4);
-        out.put_u8(flags);
-        out.put_u64_le(self.time.0);
-        out.put_u16_le(topic.len() as u16);
-        out.put_slice(topic);
+        let mut fixed = [flags; FIXED_BYTES];
+        fixed[..4].copy_from_slice(&(length as u32 - 4).to_le_bytes());
+        fixed[5..13].copy_from_slice(&self.time.0.to_le_bytes());
+        fixed[13..].copy_from_slice(&(topic.len() as u16).to_le_bytes());
+        out.extend_from_slice(&fixed);
+        out.extend_from_slice(topic);
         if flags & HAS_EXPIRY != 0 {
             out.put_u64_le(self.expiry.0);
         }
@@ -99,7 +111,7 @@ impl<'a> Draft<'a> {
             out.put_u32_le(self.fields_len() as u32);
             self.fields.iter().for_each(|field| field.encode(out));
         }
-        out.put_slice(self.body);
+        out.extend_from_slice(self.body);
     }
 }
 
@@ -107,6 +119,7 @@ impl<'a> Draft<'a> {
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Message<'a> {
     pub class: Class,
+    pub repeatable: bool,
     pub time: Millis,
     pub expiry: Millis,
     pub body: &'a [u8],
@@ -131,7 +144,15 @@ impl<'a> Message<'a> {
             (fields, body) = split_counted(body)?;
         }
         let class = Class::from_code((flags & CLASS_BITS).into())?;
-        Some(Self { class, time: Millis(u64::from_le_bytes(*time)), expiry, body, topic, fields })
+        Some(Self {
+            class,
+            repeatable: flags & REPEATABLE != 0,
+            time: Millis(u64::from_le_bytes(*time)),
+            expiry,
+            body,
+            topic,
+            fields,
+        })
     }
 
     /// Whether the topic and the fields, which `decode` does not look into, can be read.
@@ -162,6 +183,22 @@ impl<'a> Message<'a> {
             Field::Property(own, value) if own == name => Some(value),
             _ => None,
         })
+    }
+
+    /// As [`Draft::size`].
+    pub fn size(&self) -> usize {
+        self.body.len() + self.fields.len()
+    }
+
+    pub fn retain_stamp(&self) -> Option<u64> {
+        self.fields()
+            .find_map(|field| if let Field::Retain(stamp) = field { Some(stamp) } else { None })
+    }
+
+    /// The same message with other fields, to be written again.
+    pub fn redraft(&self, fields: &'a [Field<'a>]) -> Draft<'a> {
+        let Self { class, repeatable, time, expiry, body, .. } = *self;
+        Draft { topic: self.topic(), class, repeatable, time, expiry, fields, body }
     }
 
     pub fn predicate(&self) -> Option<&'a str> {

@@ -5,11 +5,12 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::link::Mail;
 use super::routes::Route;
+use super::wire;
 use crate::broker::{Broker, News, RootKey};
 use crate::config::RootFilter;
 use crate::names::RouterName;
-use crate::proto::link::{self, Announcement, Interest, routed};
-use crate::topic::{Like, Pattern, TopicBuf};
+use crate::proto::link::{Announcement, Interest, routed};
+use crate::topic::{Pattern, TopicBuf};
 
 const HEARTBEAT_TICKS: u64 = 2;
 
@@ -29,7 +30,7 @@ pub struct Announcer {
     ticks: u64,
 }
 
-fn filter_for(router: &RouterName, broker: &Broker) -> RootFilter {
+pub fn filter_for(router: &RouterName, broker: &Broker) -> RootFilter {
     broker
         .config()
         .topics
@@ -72,10 +73,7 @@ impl Announcer {
             describe(&filter, interest, self.topics.iter().map(|topic| (topic, true)));
         self.version += 1;
         announcement.version = self.version;
-        announcement.filter = Some(link::RootFilter {
-            include: filter.include,
-            roots: filter.roots.iter().map(Like::to_string).collect(),
-        });
+        announcement.filter = Some(wire::filter_to_wire(&filter));
         self.told.insert(route.peer.name.clone(), Told { version: self.version, filter });
         mail.send(&route.peer, &route.path, routed::Kind::Announcement(announcement));
     }

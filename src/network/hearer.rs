@@ -5,11 +5,12 @@ use std::collections::BTreeMap;
 
 use super::link::{LinkError, Mail};
 use super::routes::Route;
+use super::wire;
 use crate::broker::{Broker, RemoteUpdate};
-use crate::config::RootFilter;
+
 use crate::names::RouterName;
 use crate::proto::link::{Announcement, Resync, routed};
-use crate::topic::{Like, Pattern, TopicBuf};
+use crate::topic::{Pattern, TopicBuf};
 
 /// A full state can be large, so it is not asked for more often than this.
 const ASK_TICKS: u32 = 4;
@@ -97,9 +98,7 @@ impl Hearer {
 fn read(announcement: Announcement) -> Option<RemoteUpdate> {
     let mut update = RemoteUpdate::default();
     if announcement.base.is_none() {
-        let filter = announcement.filter.unwrap_or_default();
-        let roots = filter.roots.iter().map(|root| Like::new(root).ok()).collect::<Option<_>>()?;
-        update.full = Some(RootFilter { include: filter.include, roots });
+        update.full = Some(wire::filter_from_wire(announcement.filter).ok()?);
     }
     let interest = announcement
         .interest

@@ -12,6 +12,7 @@ mod handshake;
 mod hearer;
 mod link;
 mod receiver;
+mod retained;
 mod routes;
 mod sender;
 mod signal;
@@ -46,6 +47,7 @@ pub struct Network {
     routes: BTreeMap<RouterName, Route>,
     announcer: announcer::Announcer,
     hearer: hearer::Hearer,
+    retained: retained::Exchange,
     senders: sender::Senders,
     receivers: receiver::Receivers,
     signals: Arc<Signals>,
@@ -69,6 +71,7 @@ impl Network {
             routes: BTreeMap::new(),
             announcer: Default::default(),
             hearer: Default::default(),
+            retained: Default::default(),
             senders: Default::default(),
             receivers: Default::default(),
             broker,
@@ -177,7 +180,17 @@ impl Network {
                 self.senders.acknowledge(&back.peer.name, &ack, &mut self.mail)
             }
             (Some(routed::Kind::Announcement(announcement)), Some(route)) => {
+                // It has just found its route here, so it has ignored what was asked before.
+                if announcement.base.is_none() {
+                    self.retained.ask(route, &self.broker, &mut self.mail);
+                }
                 self.hearer.hear(route, announcement, &self.broker, &mut self.mail)?;
+            }
+            (Some(routed::Kind::RetainedWant(want)), Some(route)) => {
+                self.retained.wanted(route, want, &self.broker, &mut self.mail)?
+            }
+            (Some(routed::Kind::RetainedPage(page)), Some(route)) => {
+                self.retained.take(route, page, &self.broker, &mut self.mail)?
             }
             (Some(routed::Kind::Resync(_)), Some(route)) => {
                 self.announcer.tell_all(route, &self.broker, &mut self.mail)
@@ -225,6 +238,9 @@ impl Network {
         for lane in news.lanes.drain(..) {
             self.senders.add(lane, &self.routes, &self.broker, &self.signals, &mut self.mail);
         }
+        if news.retained {
+            self.retained.answer(&self.routes, &self.broker, &mut self.mail);
+        }
         let reconfigured = news.reconfigured;
         self.announcer.tell_changes(news, &self.routes, &self.broker, &mut self.mail);
         if reconfigured {
@@ -242,6 +258,7 @@ impl Network {
         silent.into_iter().for_each(|id| self.link_down(id));
         self.announcer.tick(&self.routes, &mut self.mail);
         self.hearer.tick(&self.routes, &self.broker, &mut self.mail);
+        self.retained.tick(&self.routes, &self.broker, &mut self.mail);
         self.senders.tick(&mut self.mail);
         self.receivers.tick();
     }
@@ -270,6 +287,7 @@ impl Network {
             }
             self.announcer.tell_all(route, &self.broker, &mut self.mail);
             self.hearer.ask_unless_heard(route, &mut self.mail);
+            self.retained.ask(route, &self.broker, &mut self.mail);
             self.senders.reroute(name, Some(route), &mut self.mail);
         }
     }

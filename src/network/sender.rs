@@ -136,8 +136,7 @@ impl Sender {
             end = tag;
             tally += held;
         }
-        let _ = consumer.ack(std::iter::once(0..end));
-        consumer.grant(tally.count);
+        let _ = consumer.ack_and_renew(std::iter::once(0..end));
         self.in_flight_total -= tally;
         self.acknowledged_frames += frames;
         self.ticks_without_ack = 0;

@@ -1,9 +1,11 @@
 //! Between the names and addresses in frames and their checked types.
 
 use super::link::LinkError;
+use crate::config::RootFilter;
 use crate::names::RouterName;
-use crate::proto::link::{Routed, Router, routed};
+use crate::proto::link::{self, Routed, Router, routed};
 use crate::store::Incarnation;
+use crate::topic::Like;
 
 /// One run of one router.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -52,4 +54,20 @@ pub fn address(from: &Peer, to: &Peer, path: &[RouterName], kind: routed::Kind) 
         destination_run: to.run,
         kind: Some(kind),
     }
+}
+
+pub fn filter_to_wire(filter: &RootFilter) -> link::RootFilter {
+    link::RootFilter {
+        include: filter.include,
+        roots: filter.roots.iter().map(Like::to_string).collect(),
+    }
+}
+
+pub fn filter_from_wire(filter: Option<link::RootFilter>) -> Result<RootFilter, LinkError> {
+    let filter = filter.unwrap_or_default();
+    let roots = filter.roots.iter().map(|root| Like::new(root)).collect::<Result<_, _>>();
+    Ok(RootFilter {
+        include: filter.include,
+        roots: roots.map_err(|_| LinkError::Malformed("a bad filter"))?,
+    })
 }

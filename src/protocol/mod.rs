@@ -2,3 +2,4 @@
 //! and none knows another.
 
 pub mod grpc;
+pub mod mqtt;

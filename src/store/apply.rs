@@ -69,6 +69,16 @@ impl Applier<'_> {
         match mutation {
             Mutation::Put(key, value) => self.writes.push(Write(key.clone(), Some(value.clone()))),
             Mutation::Delete(key) => self.writes.push(Write(key.clone(), None)),
+            Mutation::DeleteBelow(key) => {
+                let keys = key.clone().all_below();
+                self.writes.retain(|Write(key, _)| !keys.contains(key));
+                self.writes.extend(
+                    self.engine
+                        .scan(keys, usize::MAX)?
+                        .into_iter()
+                        .map(|(key, _)| Write(key, None)),
+                );
+            }
             Mutation::DefineQueue(id, definition) => {
                 self.queue(*id)?.get_or_insert_default();
                 self.writes.push(Write(Key::queue(*id), Some(definition.clone())));

@@ -25,6 +25,8 @@ pub enum Space {
     RemoteRouter = 34,
     RemoteInterest = 35,
     Topic = 36,
+    Session = 37,
+    Retained = 38,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]

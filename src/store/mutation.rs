@@ -107,6 +107,8 @@ pub enum Mutation {
     /// Writes a record that belongs to the broker or the network.
     Put(Key, Bytes),
     Delete(Key),
+    /// Deletes all such records whose keys start with this one.
+    DeleteBelow(Key),
     /// Creates a queue, or changes its definition and keeps its messages.
     DefineQueue(QueueId, Bytes),
     DeleteQueue(QueueId),

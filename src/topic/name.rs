@@ -106,6 +106,14 @@ impl TopicBuf {
         Self::checked(text.replace('/', "\0"))
     }
 
+    /// As `slashed`, in the same allocation. After an error it holds no valid name.
+    pub fn set_slashed(&mut self, text: &str) -> Result<(), NameError> {
+        check_spelling(text)?;
+        self.0.clear();
+        self.0.extend(text.chars().map(|c| if c == '/' { SEPARATOR } else { c }));
+        Topic::from_internal(&self.0).map(drop)
+    }
+
     pub fn from_levels<'a>(levels: impl IntoIterator<Item = &'a str>) -> Result<Self, NameError> {
         Self::checked(levels.into_iter().collect::<Vec<_>>().join("\0"))
     }

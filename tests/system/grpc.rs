@@ -1,6 +1,5 @@
 //! The API as a generated client and as the library see it.
 
-use std::process::Command;
 use std::time::Duration;
 
 use martlet::client::{Error, Message, Persistence, RefusalCode, Subscription};
@@ -231,17 +230,12 @@ async fn flow_control_loses_nothing_for_a_subscriber_that_starts_late() {
 #[test]
 fn a_python_client_generated_from_the_proto_works() {
     let node = Node::new("r").started();
-    let python = repository(".deps/python/bin/python");
-    assert!(python.exists(), "run `make setup-test` first");
+
     let generated = node.folder.path().to_str().unwrap();
     let run = |arguments: &[&str]| {
-        let mut command = Command::new(&python);
-        Process::spawn(
-            command.args(arguments).current_dir(repository("")).env("PYTHONPATH", generated),
-            b"",
-        )
-        .finish()
-        .success()
+        Process::spawn(python().args(arguments).env("PYTHONPATH", generated), b"")
+            .finish()
+            .success()
     };
     let outputs = ["python_out", "grpc_python_out"].map(|kind| format!("--{kind}={generated}"));
     run(&[

@@ -29,6 +29,15 @@ pub fn repository(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
 }
 
+/// The tests' Python, in the repository's folder.
+pub fn python() -> Command {
+    let python = repository(".deps/python/bin/python");
+    assert!(python.exists(), "run `make setup-test` first");
+    let mut command = Command::new(python);
+    command.current_dir(repository(""));
+    command
+}
+
 pub fn swiftlet(name: &str, attributes: &str, inside: &str) -> String {
     format!("<swiftlet name='sys${name}' {attributes}>{inside}</swiftlet>")
 }
@@ -206,6 +215,22 @@ impl Node {
 
     pub fn server(&self) -> String {
         format!("{}:{}", self.host, 14300 + self.port_offset)
+    }
+
+    /// Adds an MQTT listener on 11883, and one for WebSocket on 11884.
+    pub fn with_mqtt(mut self, attributes: &str) -> Self {
+        let listener = |port, websocket| {
+            format!(
+                "<listener name='{port}' bindaddress='{}' port='{port}' websocket='{websocket}'/>",
+                self.host
+            )
+        };
+        self.swiftlets += &swiftlet(
+            "mqtt",
+            attributes,
+            &format!("<listeners>{}{}</listeners>", listener(11883, false), listener(11884, true)),
+        );
+        self
     }
 
     pub fn admin(&self) -> String {

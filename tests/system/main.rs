@@ -11,5 +11,6 @@ mod grpc;
 mod guides;
 mod harness;
 mod links;
+mod mqtt;
 mod routes;
 mod syncing;

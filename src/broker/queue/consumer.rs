@@ -1,6 +1,7 @@
 //! Reading a queue: taking, acknowledging and returning messages.
 
 use std::ops::Range;
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, OnceLock};
 use std::task::{Poll, Waker};
 
@@ -8,7 +9,7 @@ use bytes::Bytes;
 
 use super::band::Run;
 use super::reader::{Lease, Reader, Tag};
-use super::{Closed, Queue, State};
+use super::{Closed, Queue, QueueKind, State};
 use crate::broker::budget::Parcel;
 use crate::broker::drops::DropReason;
 use crate::message::{Class, Message, Millis};
@@ -90,6 +91,7 @@ impl Queue {
         }
         state.readers.reserve_exact(1);
         state.readers.push(reader);
+        self.connected.store(true, Ordering::Relaxed);
         consumer
     }
 
@@ -100,6 +102,7 @@ impl Queue {
         reader.close(reason);
         self.return_leases(state, leases);
         if state.readers.is_empty() {
+            self.connected.store(false, Ordering::Relaxed);
             state.bands.iter_mut().for_each(|band| band.unload());
             if self.marks_redeliveries() {
                 self.core.store.journal().submit([self.detached(state)], Pace::Unhurried);
@@ -214,6 +217,10 @@ impl Queue {
             }
             let redeliveries = run.deliveries.max(in_doubt.into());
             run.deliveries = redeliveries.saturating_add(1);
+            if matches!(self.kind, QueueKind::Session { .. }) {
+                // MQTT finishes an exchange that it has begun, however late.
+                run.expiry = Millis::NEVER;
+            }
             band.lease(&run);
             room -= run.tally();
             state.waiting -= run.tally();
@@ -270,10 +277,16 @@ impl Consumer {
             if journal.poll(state.attached, waker)?.is_ready() {
                 let room =
                     state.readers[index].allowance(journal, queue.core.budget.is_spent(), waker);
-                let room =
-                    Tally { count: room.count.min(most.count), bytes: room.bytes.min(most.bytes) };
+                let room = Tally {
+                    count: room.count.min(most.count).min(state.due_to(index)),
+                    bytes: room.bytes.min(most.bytes),
+                };
                 queue.fill(state, index, room, now, waker, &mut deliveries)?;
                 queue.let_publishers_go(state);
+            }
+            if state.waiting.count == 0 {
+                // What was dealt may have expired.
+                state.readers.iter_mut().for_each(|reader| reader.dealt = 0);
             }
             if deliveries.is_empty() {
                 state.readers[index].waker = Some(waker.clone());
@@ -281,6 +294,21 @@ impl Consumer {
             Ok::<(), Closed>(())
         })??;
         if deliveries.is_empty() { Poll::Pending } else { Poll::Ready(Ok(deliveries)) }
+    }
+
+    /// Acknowledges deliveries and renews the credit that they used.
+    pub fn ack_and_renew(
+        &self,
+        tags: impl IntoIterator<Item = Range<Tag>>,
+    ) -> Result<Ticket, Closed> {
+        self.with_reader(|state, index| {
+            let reader = &mut state.readers[index];
+            let leases = end_leases(reader, tags);
+            reader.credit = reader
+                .credit
+                .saturating_add(leases.iter().map(|lease| lease.run.tally().count).sum());
+            self.remove(state, index, leases)
+        })
     }
 
     /// Removes delivered messages for good once the ticket is. Unknown tags are ignored.

@@ -147,6 +147,18 @@ impl Queue {
         Poll::Pending
     }
 
+    /// The rule for a copy whose publisher cannot wait. Only a spent memory budget then drops it.
+    pub(in crate::broker) fn rule_without_waiting(
+        &self,
+        class: Class,
+        policy: &RootPolicy,
+    ) -> Rule {
+        match self.rule(class, policy) {
+            (_, true) if !self.is_stored() && self.core.budget.is_spent() => Rule::Overflow,
+            (rule, _) => rule,
+        }
+    }
+
     /// How many more copies fit under a rule, and whether it is memory that limits them.
     pub(in crate::broker) fn room(&self, rule: Rule) -> (u64, bool) {
         let state = self.state.lock();

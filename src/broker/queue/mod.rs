@@ -13,7 +13,7 @@ mod reader;
 mod tests;
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use parking_lot::Mutex;
 
@@ -25,8 +25,9 @@ use super::Core;
 use super::budget::Parcel;
 use super::drops::{DropReason, Drops};
 use crate::message::{Class, Millis};
-use crate::names::{ClientId, DurableName, RouterName};
+use crate::names::{ClientId, DurableName, RouterName, SESSION_NAME};
 use crate::store::{Backlog, Mutation, Pace, QueueId, Seq, StoreError, Tally, Ticket};
+use crate::topic::Pattern;
 use band::{Band, Run};
 use flow::Pacing;
 use reader::Reader;
@@ -37,16 +38,29 @@ pub const DEAD_LETTER_QUEUE: &str = "routerdlq";
 pub enum QueueKind {
     NonDurable(ClientId),
     Durable(DurableName),
-    Lane { router: RouterName, root: Arc<str> },
+    Lane {
+        router: RouterName,
+        root: Arc<str>,
+    },
     DeadLetters,
+    /// Fed by all the filters of one client.
+    Session {
+        client: ClientId,
+        stored: bool,
+    },
+    /// Read by the sessions that share a subscription.
+    Shared {
+        group: Arc<str>,
+        pattern: Pattern,
+    },
 }
 
 impl QueueKind {
     pub fn client(&self) -> Option<&ClientId> {
         match self {
-            Self::NonDurable(client) => Some(client),
+            Self::NonDurable(client) | Self::Session { client, .. } => Some(client),
             Self::Durable(name) => Some(name.client()),
-            Self::Lane { .. } | Self::DeadLetters => None,
+            Self::Lane { .. } | Self::DeadLetters | Self::Shared { .. } => None,
         }
     }
 
@@ -56,6 +70,8 @@ impl QueueKind {
             Self::Durable(name) => name.to_string(),
             Self::Lane { router, .. } => format!("rt${router}"),
             Self::DeadLetters => DEAD_LETTER_QUEUE.into(),
+            Self::Session { client, .. } => format!("{}${SESSION_NAME}", client.as_str()),
+            Self::Shared { group, pattern } => format!("$share/{group}/{pattern}"),
         }
     }
 }
@@ -99,6 +115,8 @@ pub struct Queue {
     kind: QueueKind,
     core: Arc<Core>,
     drops: Drops,
+    /// Whether it has readers, for those who do not hold the lock.
+    connected: AtomicBool,
     state: Mutex<State>,
 }
 
@@ -119,6 +137,8 @@ struct State {
     closed: Option<Closed>,
     limits: Limits,
     pacing: Pacing,
+    /// The reader that was last dealt a message.
+    turn: usize,
 }
 
 impl State {
@@ -142,6 +162,29 @@ impl State {
         }
     }
 
+    /// Shares new messages out in turn, so that the quickest consumer does not get them all.
+    fn deal(&mut self, mut count: u32) {
+        let mut passed = 0;
+        while count > 0 && passed < self.readers.len() && self.readers.len() > 1 {
+            self.turn = (self.turn + 1) % self.readers.len();
+            let reader = &mut self.readers[self.turn];
+            if reader.dealt < reader.prefetch() {
+                (reader.dealt, count, passed) = (reader.dealt + 1, count - 1, 0);
+            } else {
+                passed += 1;
+            }
+        }
+    }
+
+    /// How many messages a reader may take without taking those dealt to others.
+    fn due_to(&self, index: usize) -> u64 {
+        let (own, all) = (
+            self.readers[index].dealt,
+            self.readers.iter().map(|reader| reader.dealt).sum::<u64>(),
+        );
+        own.max(self.waiting.count.saturating_sub(all - own))
+    }
+
     fn wake_readers(&mut self) {
         self.readers.iter_mut().for_each(Reader::wake_if_it_has_room);
     }
@@ -154,6 +197,7 @@ impl Queue {
             kind,
             core,
             drops: Drops::default(),
+            connected: false.into(),
             state: Mutex::new(State { limits, ..State::default() }),
         }
     }
@@ -197,7 +241,11 @@ impl Queue {
     }
 
     pub fn is_stored(&self) -> bool {
-        !matches!(self.kind, QueueKind::NonDurable(_))
+        !matches!(self.kind, QueueKind::NonDurable(_) | QueueKind::Session { stored: false, .. })
+    }
+
+    pub fn has_consumers(&self) -> bool {
+        self.connected.load(Ordering::Relaxed)
     }
 
     pub fn is_deleted(&self) -> bool {
@@ -227,9 +275,10 @@ impl Queue {
         }
     }
 
-    pub(super) fn count_drops(&self, reason: DropReason, count: u64) {
+    pub fn count_drops(&self, reason: DropReason, count: u64) {
         self.core.drops.add(reason, count);
-        let is_routine = matches!(reason, DropReason::Expired | DropReason::QueueDeleted);
+        let is_routine =
+            matches!(reason, DropReason::Expired | DropReason::QueueDeleted | DropReason::Offline);
         if self.drops.add(reason, count) && !is_routine {
             tracing::warn!(queue = ?self.name(), %reason, count, "dropping messages; further drops are counted, not logged");
         }
@@ -285,6 +334,7 @@ impl Queue {
         }
         state.waiting += parcel.tally();
         state.enqueued += u64::from(parcel.len());
+        state.deal(parcel.len());
         let may_cache = self.may_cache(state);
         let band = state.band(class);
         match stored_as {

@@ -33,6 +33,8 @@ pub struct Reader {
     /// Shared with its `Consumer`, which it also identifies.
     pub closed: Arc<OnceLock<Closed>>,
     pub credit: u64,
+    /// Among several readers, how many of the waiting messages are its to take.
+    pub dealt: u64,
     pub leased: Tally,
     pub waker: Option<Waker>,
     leases: VecDeque<Lease>,
@@ -47,6 +49,7 @@ impl Reader {
         Self {
             closed: Arc::default(),
             credit: 0,
+            dealt: 0,
             leased: Tally::default(),
             waker: None,
             leases: VecDeque::new(),
@@ -106,6 +109,7 @@ impl Reader {
         let (tag, tally) = (self.next_tag, run.tally());
         self.next_tag += tally.count;
         self.credit -= tally.count;
+        self.dealt = self.dealt.saturating_sub(tally.count);
         self.leased += tally;
         self.leases.push_back(Lease { tag, class, run });
         tag

@@ -13,7 +13,7 @@ use super::Outcome;
 use super::connection::PersistenceChoice;
 use crate::admin::api;
 use crate::client::{Property, Value};
-use crate::names::DurableName;
+use crate::names::{ClientId, DurableName};
 use remote::{Remote, named};
 
 #[derive(Subcommand)]
@@ -98,14 +98,12 @@ pub struct DurableArg {
 }
 
 impl DurableArg {
-    fn parse(&self) -> Outcome<DurableName> {
-        Ok(match &self.client_id {
-            Some(client) if !self.name.contains('$') => {
-                DurableName::new(crate::names::ClientId::new(client)?, &self.name)?
-            }
-            _ => DurableName::from_queue(&self.name)
-                .map_err(|error| format!("{error}; quote the $, or give --client-id"))?,
-        })
+    fn queue(&self) -> Outcome<String> {
+        match &self.client_id {
+            _ if self.name.contains('$') => Ok(self.name.clone()),
+            Some(client) => Ok(format!("{}${}", ClientId::new(client)?.as_str(), self.name)),
+            None => Err("a durable's queue is named <clientId>$<durableName>; quote the $, or give --client-id".into()),
+        }
     }
 }
 
@@ -195,7 +193,7 @@ fn durable(command: DurableCommand, remote: &Remote) -> Outcome<()> {
             remote.show(remote.get("durables")?, |queues: &Vec<_>| report::queues(queues))
         }
         DurableCommand::Create { name, topic, selector, no_local } => {
-            let name = name.parse()?;
+            let name = DurableName::from_queue(&name.queue()?)?;
             let new = api::NewDurable {
                 client_id: name.client().with_suffix(),
                 name: name.name().into(),
@@ -205,9 +203,7 @@ fn durable(command: DurableCommand, remote: &Remote) -> Outcome<()> {
             };
             remote.post("durables", &new).map(drop)
         }
-        DurableCommand::Delete(name) => {
-            remote.delete(&named("durables", &name.parse()?.to_string()))
-        }
+        DurableCommand::Delete(name) => remote.delete(&named("durables", &name.queue()?)),
         DurableCommand::DeleteMatching { client_id_predicate, durable_name_predicate, dry_run } => {
             let job = api::DeleteDurables { client_id_predicate, durable_name_predicate, dry_run };
             remote.show(remote.post("jobs/delete-durable", &job)?, |deleted| {

@@ -119,6 +119,7 @@ impl<'a> Inbound<'a> {
         publication.push(&Draft {
             topic: topic.as_topic(),
             class: Class { priority, persistent: persistence == Persistence::Persistent },
+            repeatable: false,
             time: if message.time_ms == 0 { now } else { Millis(message.time_ms) },
             expiry: if message.ttl_ms == 0 {
                 Millis::NEVER
@@ -213,7 +214,7 @@ fn outbound(message: &Message<'_>, delivery: &Delivery, now: Millis) -> v1::Mess
                 };
                 converted.properties.push(v1::Property { name: name.into(), value });
             }
-            Field::Predicate(_) | Field::Native(..) => {}
+            Field::Predicate(_) | Field::Native(..) | Field::Retain(_) | Field::Replay(..) => {}
         }
     }
     converted

@@ -173,8 +173,7 @@ impl Deliveries {
         let now = Millis::now();
         let deliveries = ready!(subscriber.poll_take(BATCH, now, waker))?;
         if self.auto_ack {
-            subscriber.ack(deliveries.iter().map(|delivery| delivery.tags()))?;
-            subscriber.grant(deliveries.iter().map(|delivery| delivery.tally().count).sum());
+            subscriber.ack_and_renew(deliveries.iter().map(|delivery| delivery.tags()))?;
         }
         drop(session);
         Poll::Ready(Ok(Some(Kind::Batch(convert::delivery_batch(&deliveries, now)))))

@@ -1,0 +1,157 @@
+//! Starts Martlet and its peers on loopback, the peers with their best settings.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::time::Duration;
+
+use tempfile::TempDir;
+
+use crate::Outcome;
+use crate::load::Workload;
+use crate::process::{Process, Router, free_ports, listener, scratch, wait_until};
+use crate::wire::Protocol;
+
+pub struct Broker {
+    pub protocol: Protocol,
+    /// For publishers and for subscribers, which differ across a link.
+    pub ports: [u16; 2],
+    pub processes: Vec<Process>,
+    _folders: Vec<TempDir>,
+}
+
+impl Broker {
+    pub fn cpu(&self) -> Outcome<Duration> {
+        self.processes.iter().map(Process::cpu).sum()
+    }
+}
+
+fn peer(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join(".deps/peers").join(path)
+}
+
+fn write(folder: &TempDir, name: &str, text: &str) -> Outcome<PathBuf> {
+    fs::write(folder.path().join(name), text)?;
+    Ok(folder.path().join(name))
+}
+
+pub fn martlet(workload: Workload) -> Outcome<Broker> {
+    let [first, second, link, unused] = free_ports()?;
+    let mut routers =
+        vec![Router::start("b", &(listener("mqtt", second, "") + &listener("routing", link, "")))?];
+    if workload.linked {
+        let connector = format!(
+            "<connectors><connector name='b' hostname='127.0.0.1' port='{link}'/></connectors>"
+        );
+        routers.push(Router::start(
+            "a",
+            &(listener("mqtt", first, "") + &listener("routing", unused, &connector)),
+        )?);
+        wait_until("the routers linked", || {
+            Ok(routers[1].run("router list --json")?[0]["route"].is_array())
+        })?;
+    }
+    let (processes, _folders) =
+        routers.into_iter().map(|router| (router.process, router.folder)).unzip();
+    Ok(Broker {
+        protocol: Protocol::Mqtt,
+        ports: [if workload.linked { first } else { second }, second],
+        processes,
+        _folders,
+    })
+}
+
+/// Two servers are a cluster, or with JetStream a leaf node and the hub that has the streams.
+pub fn nats(workload: Workload) -> Outcome<Broker> {
+    let (folder, [first, second, link, other_link]) = (scratch()?, free_ports()?);
+    let start = |port: u16, settings: String| {
+        let file = write(
+            &folder,
+            &format!("{port}.conf"),
+            &format!("listen: 127.0.0.1:{port}\n{settings}"),
+        )?;
+        Process::listening(
+            Command::new(peer("nats/usr/sbin/nats-server")).arg("--config").arg(file),
+            port,
+        )
+    };
+    let jetstream = format!("jetstream {{ store_dir: {:?} }}\n", folder.path());
+    let [hub, edge] = match workload.durable {
+        true => [format!("{jetstream}leafnodes {{ listen: 127.0.0.1:{link} }}"), format!("leafnodes {{ remotes: [{{ url: \"nats://127.0.0.1:{link}\" }}] }}")],
+        false => [(link, other_link), (other_link, link)].map(|(own, other)| format!("cluster {{ name: c, listen: 127.0.0.1:{own}, routes: [\"nats://127.0.0.1:{other}\"] }}")),
+    };
+    let processes = match workload.linked {
+        true => vec![start(second, hub)?, start(first, edge)?],
+        false => vec![start(second, jetstream)?],
+    };
+    std::thread::sleep(Duration::from_millis(if workload.linked { 1500 } else { 0 }));
+    Ok(Broker {
+        protocol: Protocol::Nats,
+        ports: [if workload.linked { first } else { second }, second],
+        processes,
+        _folders: vec![folder],
+    })
+}
+
+pub fn mosquitto(_: Workload) -> Outcome<Broker> {
+    let (folder, [port]) = (scratch()?, free_ports()?);
+    let settings = format!(
+        "listener {port} 127.0.0.1\nallow_anonymous true\nuser root\nset_tcp_nodelay true\nmax_queued_messages 0\n\
+         max_inflight_messages 1024\npersistence true\npersistence_location {}/\n",
+        folder.path().display()
+    );
+    let process = Process::listening(
+        Command::new(peer("sbin/mosquitto")).arg("-c").arg(write(
+            &folder,
+            "mosquitto.conf",
+            &settings,
+        )?),
+        port,
+    )?;
+    Ok(Broker {
+        protocol: Protocol::Mqtt,
+        ports: [port; 2],
+        processes: vec![process],
+        _folders: vec![folder],
+    })
+}
+
+pub fn rabbitmq(_: Workload) -> Outcome<Broker> {
+    let (folder, [port, names_port, cluster_port]) = (scratch()?, free_ports()?);
+    let settings = format!(
+        "listeners.tcp = none\nmqtt.listeners.tcp.1 = 127.0.0.1:{port}\nmqtt.prefetch = 1024\nmqtt.mailbox_soft_limit = 0\n\
+         distribution.listener.interface = 127.0.0.1\n"
+    );
+    // Started here, so that RabbitMQ does not leave one of its own running.
+    let names = Process::listening(
+        Command::new(peer("bin/epmd")).args([
+            "-address",
+            "127.0.0.1",
+            "-port",
+            &names_port.to_string(),
+        ]),
+        names_port,
+    )?;
+    let mut command = Command::new(peer("bin/rabbitmq-server"));
+    command
+        .env("PATH", format!("{}:/usr/bin:/bin", peer("bin").display()))
+        .envs([
+            ("HOME", folder.path()),
+            ("RABBITMQ_MNESIA_BASE", folder.path()),
+            ("RABBITMQ_LOG_BASE", folder.path()),
+        ])
+        .env("RABBITMQ_CONFIG_FILE", write(&folder, "rabbitmq.conf", &settings)?)
+        .env("RABBITMQ_ENABLED_PLUGINS_FILE", write(&folder, "plugins", "[rabbitmq_mqtt].")?)
+        .envs([
+            ("ERL_EPMD_PORT", names_port.to_string()),
+            ("RABBITMQ_DIST_PORT", cluster_port.to_string()),
+        ])
+        // With the second, its script becomes the server and does not start it as a child.
+        .envs([("RABBITMQ_NODENAME", "bench@localhost"), ("RUNNING_UNDER_SYSTEMD", "true")]);
+    Ok(Broker {
+        protocol: Protocol::Mqtt,
+        ports: [port; 2],
+        processes: vec![Process::listening(&mut command, port)?, names],
+        _folders: vec![folder],
+    })
+}

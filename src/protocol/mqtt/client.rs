@@ -1,0 +1,305 @@
+//! A connected client: its session, and what each packet after CONNECT does.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::task::{Poll, Waker};
+
+use super::codec::{self, Ack, Fault, Filter, Packet, Version, code};
+use super::exchange::{Exchanges, Step};
+use super::filters;
+use super::inbound::{Gathering, Inbound};
+use super::outbound::{Outbound, Peer};
+use super::output::Output;
+use crate::broker::{Broker, Closed, Feed, Replay, Session, Terms};
+use crate::message::Millis;
+use crate::names::ClientId;
+use crate::store::{StoreError, Ticket};
+use crate::topic::Pattern;
+
+/// A replay of retained values goes on only while less than this waits in the queue.
+const REPLAY_AHEAD: u64 = 1024;
+
+impl From<Closed> for Fault {
+    fn from(closed: Closed) -> Self {
+        let code = match closed {
+            Closed::TakenOver => code::SESSION_TAKEN_OVER,
+            Closed::Deleted => code::ADMINISTRATIVE_ACTION,
+            Closed::Slow(_) => code::QUOTA_EXCEEDED,
+            Closed::Store(_) => code::UNSPECIFIED,
+        };
+        Self::new(code, closed.to_string())
+    }
+}
+
+impl From<StoreError> for Fault {
+    fn from(error: StoreError) -> Self {
+        Closed::from(error).into()
+    }
+}
+
+pub struct Client {
+    pub id: ClientId,
+    pub peer: Peer,
+    pub inbound: Inbound,
+    /// Before `session`, so that its consumers are dropped first.
+    outbound: Outbound,
+    pub session: Session,
+    /// Its stored exchanges have still to be read.
+    resuming: bool,
+    /// The longest that the session may be asked to last; 0 if it was not to last at all.
+    max_expiry_seconds: u32,
+    replays: VecDeque<(Feed, Replay)>,
+    /// It has sent DISCONNECT.
+    pub has_left: bool,
+}
+
+impl Client {
+    pub fn new(
+        broker: &Arc<Broker>,
+        id: ClientId,
+        peer: Peer,
+        mut session: Session,
+        max_expiry_seconds: u32,
+    ) -> Result<Self, Fault> {
+        let exchanges = Exchanges(session.protocol_key());
+        let consumer = session.take_consumer().ok_or(Closed::Deleted)?;
+        let mut outbound = Outbound::new(broker.store().clone(), peer, consumer, exchanges.clone());
+        outbound.quiet_until = session.ticket;
+        let feeds = session.feeds();
+        feeds.iter().for_each(|feed| outbound.add(feed, || session.join(feed)));
+        let unfinished = feeds.into_iter().filter(|feed| feed.replaying);
+        let replays =
+            unfinished.map(|feed| (feed.clone(), Replay::new(feed.pattern, feed.terms))).collect();
+        let inbound = Inbound::new(peer.version, broker.publisher(id.clone()), exchanges);
+        Ok(Self {
+            id,
+            peer,
+            inbound,
+            outbound,
+            resuming: true,
+            session,
+            max_expiry_seconds,
+            replays,
+            has_left: false,
+        })
+    }
+
+    /// Ready once the CONNACK can go, and the exchanges of earlier connections have been read.
+    pub fn poll_ready(
+        &mut self,
+        broker: &Broker,
+        now: Millis,
+        waker: &Waker,
+    ) -> Poll<Result<(), Fault>> {
+        self.session.now = now;
+        if self.resuming {
+            std::task::ready!(broker.store().journal().poll(self.session.ticket, waker))?;
+            self.resuming = false;
+            let mut exchanges = if self.session.resumed {
+                Exchanges(self.session.protocol_key()).load(broker.store())?
+            } else {
+                Vec::new()
+            };
+            exchanges.sort_by_key(|exchange| exchange.seq);
+            for exchange in exchanges {
+                match exchange.step() {
+                    Step::Received => _ = self.inbound.received.insert(exchange.id as u16),
+                    _ => self.outbound.resume(&exchange),
+                }
+            }
+        }
+        Poll::Ready(Ok(()))
+    }
+
+    /// Handles the whole packets at the front of `input`, and moves it past them.
+    pub fn read(
+        &mut self,
+        broker: &Broker,
+        input: &mut &[u8],
+        max_packet_bytes: usize,
+        output: &mut Output,
+        waker: &Waker,
+    ) -> Result<(), Fault> {
+        let (mut gathering, now) = (None, self.session.now);
+        let mut read_one = |own: &mut Self, gathering: &mut Option<_>, output: &mut Output| {
+            let Some(frame) = codec::frame(input, max_packet_bytes)? else { return Ok(false) };
+            let packet = codec::decode(frame, own.peer.version)?;
+            let remaining = std::mem::replace(input, &input[frame.size..]).len();
+            match packet {
+                Packet::Publish(publish) => {
+                    let open: &mut Gathering = gathering.get_or_insert_with(|| {
+                        let mut builder = broker.publication();
+                        builder.expect(remaining);
+                        Gathering::new(builder)
+                    });
+                    own.inbound.gather(&publish, frame.size, now, open)?;
+                    if open.builder.is_full() {
+                        own.hand_over(gathering, output, waker)?;
+                    }
+                }
+                Packet::Ack { kind: Ack::Pubrel, id, .. } => own.inbound.release(id),
+                Packet::Ack { kind, id, code } => own.outbound.acknowledge(kind, id, code),
+                other => {
+                    own.hand_over(gathering, output, waker)?;
+                    own.control(other, output)?;
+                }
+            }
+            Ok(!own.has_left)
+        };
+        let outcome = loop {
+            match read_one(self, &mut gathering, output) {
+                Ok(true) => {}
+                other => break other.map(drop),
+            }
+        };
+        // What came before a bad packet is good.
+        let handed_over = self.hand_over(&mut gathering, output, waker);
+        outcome.and(handed_over).and(self.outbound.settle(output).map_err(Into::into))
+    }
+
+    fn hand_over(
+        &mut self,
+        gathering: &mut Option<Gathering<'_>>,
+        output: &mut Output,
+        waker: &Waker,
+    ) -> Result<(), Fault> {
+        // An identifier that is released and used again must be deleted before it is stored anew.
+        self.inbound.complete(output);
+        gathering.take().into_iter().for_each(|gathering| self.inbound.hold(gathering));
+        self.inbound.publish(output, waker)
+    }
+
+    fn control(&mut self, packet: Packet<'_>, output: &mut Output) -> Result<(), Fault> {
+        let (mut ticket, mut answer) = (Ticket::default(), Vec::new());
+        match packet {
+            Packet::Subscribe { id, subscription_id, filters } => {
+                let codes = filters
+                    .iter()
+                    .map(|filter| self.subscribe(filter, subscription_id, &mut ticket));
+                let codes: Vec<u8> = codes.collect::<Result<_, _>>()?;
+                codec::write_suback(&mut answer, self.peer.version, true, id, &codes);
+                self.outbound.quiet_until =
+                    self.outbound.quiet_until.max(ticket).max(output.last_ticket());
+            }
+            Packet::Unsubscribe { id, filters } => {
+                let codes: Vec<u8> = filters
+                    .iter()
+                    .map(|filter| self.unsubscribe(filter.text, &mut ticket))
+                    .collect();
+                codec::write_suback(&mut answer, self.peer.version, false, id, &codes);
+            }
+            Packet::Ping => codec::write_pingresp(output.now()),
+            Packet::Disconnect { session_expiry: Some(1..), .. }
+                if self.max_expiry_seconds == 0 =>
+            {
+                return Err(Fault::protocol(
+                    "a session that was to end with its connection cannot be prolonged",
+                ));
+            }
+            Packet::Disconnect { code, session_expiry } => {
+                self.session.say_goodbye(
+                    code != code::SUCCESS,
+                    session_expiry.map(|seconds| seconds.min(self.max_expiry_seconds)),
+                );
+                self.has_left = true;
+            }
+            _ => return Err(Fault::protocol("CONNECT was sent twice")),
+        }
+        output.after(ticket, answer);
+        Ok(())
+    }
+
+    /// Returns the code for the SUBACK.
+    fn subscribe(
+        &mut self,
+        filter: &Filter<'_>,
+        id: u32,
+        ticket: &mut Ticket,
+    ) -> Result<u8, Fault> {
+        let (group, pattern) = match filters::parse(filter.text) {
+            Ok(parsed) => parsed,
+            Err(fault) if self.peer.version == Version::V5 => return Ok(fault.code),
+            Err(fault) => return Err(fault),
+        };
+        if group.is_some() && filter.no_local {
+            return Err(Fault::protocol("a shared subscription cannot have No Local"));
+        }
+        // A QoS 2 exchange could not pass to another member.
+        let qos = if group.is_some() { filter.qos.min(1) } else { filter.qos };
+        let wants_retained = group.is_none() && filter.retain_handling != 2;
+        let terms =
+            Terms { qos, id, wants_retained, keeps_retain_flag: filter.retain_as_published };
+        let feed = Feed { group, pattern, no_local: filter.no_local, terms, replaying: false };
+        let Some((is_new, stored)) = self.session.subscribe(feed.clone()) else {
+            return Ok(code::QUOTA_EXCEEDED);
+        };
+        *ticket = stored.max(*ticket);
+        self.outbound.add(&feed, || self.session.join(&feed));
+        let was_replaying = !is_new && self.stop_replay(&feed.group, &feed.pattern);
+        if wants_retained && (is_new || was_replaying || filter.retain_handling == 0) {
+            // The first step is taken at once, so that retained values come before live messages.
+            let mut replay = Replay::new(feed.pattern.clone(), terms);
+            let (has_more, queued) = if self.may_replay() {
+                self.session.replay(&mut replay)
+            } else {
+                (true, Ticket::default())
+            };
+            *ticket = queued.max(*ticket);
+            if has_more {
+                let stored = self.session.subscribe(Feed { replaying: true, ..feed.clone() });
+                *ticket = stored.unwrap_or_default().1.max(*ticket);
+                self.replays.push_back((feed, replay));
+            }
+        }
+        Ok(qos)
+    }
+
+    /// Whether there was one.
+    fn stop_replay(&mut self, group: &Option<Arc<str>>, pattern: &Pattern) -> bool {
+        let index = self
+            .replays
+            .iter()
+            .position(|(feed, _)| feed.group == *group && feed.pattern == *pattern);
+        index.and_then(|index| self.replays.remove(index)).is_some()
+    }
+
+    fn may_replay(&self) -> bool {
+        self.session.queue().stats().waiting.count < REPLAY_AHEAD
+    }
+
+    fn unsubscribe(&mut self, text: &str, ticket: &mut Ticket) -> u8 {
+        let Ok((group, pattern)) = filters::parse(text) else { return code::TOPIC_FILTER_INVALID };
+        self.outbound.remove(&group, &pattern);
+        self.stop_replay(&group, &pattern);
+        self.session.unsubscribe(group, pattern).map_or(code::NO_SUBSCRIPTION_EXISTED, |stored| {
+            *ticket = stored.max(*ticket);
+            code::SUCCESS
+        })
+    }
+
+    /// Sends what there is room for, and returns whether there may be more to do at once.
+    pub fn write(&mut self, output: &mut Output, waker: &Waker) -> Result<bool, Fault> {
+        let mut busy = self.outbound.send(output, self.session.now, waker)?;
+        if !self.replays.is_empty()
+            && self.may_replay()
+            && let Some((feed, mut replay)) = self.replays.pop_front()
+        {
+            if self.session.replay(&mut replay).0 {
+                self.replays.push_front((feed, replay));
+            } else {
+                self.session.subscribe(Feed { replaying: false, ..feed });
+            }
+            busy = true;
+        }
+        // The acknowledgements that would let a publisher go on are behind these publications.
+        if self.inbound.is_full() && output.backlog() == 0 && self.outbound.holds_somebody_back() {
+            busy |= self.inbound.publish_first(output, None)?;
+        }
+        Ok(busy)
+    }
+
+    pub fn shrink(&mut self) {
+        self.inbound.shrink();
+        self.outbound.shrink();
+    }
+}

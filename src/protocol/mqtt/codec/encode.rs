@@ -1,0 +1,146 @@
+//! The packets that a server sends.
+
+use super::{Ack, Fault, PropertyWriter, Publish, Version, code, property};
+
+/// The most that a Remaining Length can say.
+const MAX_BODY_BYTES: usize = (1 << 28) - 1;
+
+pub(super) fn put_varint(out: &mut Vec<u8>, mut value: usize) {
+    while value >= 0x80 {
+        out.push(value as u8 | 0x80);
+        value >>= 7;
+    }
+    out.push(value as u8);
+}
+
+fn varint_size(value: usize) -> usize {
+    (value | 1).ilog2() as usize / 7 + 1
+}
+
+fn properties_size(version: Version, properties: &[u8]) -> usize {
+    if version == Version::V5 { varint_size(properties.len()) + properties.len() } else { 0 }
+}
+
+fn put_properties(out: &mut Vec<u8>, version: Version, properties: &[u8]) {
+    if version == Version::V5 {
+        put_varint(out, properties.len());
+        out.extend_from_slice(properties);
+    }
+}
+
+fn write(
+    out: &mut Vec<u8>,
+    version: Version,
+    first_byte: u8,
+    before: &[u8],
+    properties: &[u8],
+    after: &[u8],
+) {
+    out.push(first_byte);
+    put_varint(out, before.len() + properties_size(version, properties) + after.len());
+    out.extend_from_slice(before);
+    put_properties(out, version, properties);
+    out.extend_from_slice(after);
+}
+
+/// Returns `false`, having written nothing, if the packet would be larger than `max_size`.
+#[inline]
+pub fn write_publish(
+    out: &mut Vec<u8>,
+    version: Version,
+    publish: &Publish<'_>,
+    max_size: usize,
+) -> bool {
+    let id_size = if publish.qos > 0 { 2 } else { 0 };
+    let body = 2
+        + publish.topic.len()
+        + id_size
+        + properties_size(version, publish.properties)
+        + publish.payload.len();
+    let size = 1 + varint_size(body) + body;
+    if size > max_size || body > MAX_BODY_BYTES || publish.topic.len() > u16::MAX.into() {
+        return false;
+    }
+    out.reserve(size);
+    out.push(0x30 | u8::from(publish.dup) << 3 | publish.qos << 1 | u8::from(publish.retain));
+    put_varint(out, body);
+    out.extend_from_slice(&(publish.topic.len() as u16).to_be_bytes());
+    out.extend_from_slice(publish.topic);
+    if publish.qos > 0 {
+        out.extend_from_slice(&publish.id.to_be_bytes());
+    }
+    put_properties(out, version, publish.properties);
+    out.extend_from_slice(publish.payload);
+    true
+}
+
+/// Before version 5 there is no way to send the code.
+pub fn write_ack(out: &mut Vec<u8>, version: Version, kind: Ack, id: u16, code: u8) {
+    let (first_byte, [high, low]) =
+        ((kind as u8) << 4 | if kind == Ack::Pubrel { 2 } else { 0 }, id.to_be_bytes());
+    match version == Version::V5 && code != code::SUCCESS {
+        true => out.extend_from_slice(&[first_byte, 3, high, low, code]),
+        false => out.extend_from_slice(&[first_byte, 2, high, low]),
+    }
+}
+
+/// SUBACK, or else UNSUBACK.
+pub fn write_suback(out: &mut Vec<u8>, version: Version, subscribes: bool, id: u16, codes: &[u8]) {
+    let codes: Vec<u8> = match version {
+        Version::V5 => codes.into(),
+        _ if subscribes => codes.iter().map(|code| code::UNSPECIFIED.min(*code)).collect(),
+        _ => Vec::new(),
+    };
+    write(out, version, if subscribes { 0x90 } else { 0xb0 }, &id.to_be_bytes(), &[], &codes);
+}
+
+pub fn write_pingresp(out: &mut Vec<u8>) {
+    out.extend_from_slice(&[0xd0, 0]);
+}
+
+pub enum Connack<'a> {
+    Accepted { session_present: bool, properties: &'a PropertyWriter },
+    Refused(&'a Fault),
+}
+
+fn reason(fault: &Fault, max_size: usize) -> PropertyWriter {
+    let mut properties = PropertyWriter::default();
+    if fault.reason.len() + 16 <= max_size {
+        properties.text(property::REASON_STRING, &fault.reason);
+    }
+    properties
+}
+
+/// Before version 5, a refusal that has no return code is not answered at all.
+pub fn write_connack(out: &mut Vec<u8>, version: Version, connack: Connack<'_>, max_size: usize) {
+    match connack {
+        Connack::Accepted { session_present, properties } => {
+            write(
+                out,
+                version,
+                0x20,
+                &[u8::from(session_present && version != Version::V3_1), code::SUCCESS],
+                &properties.0,
+                &[],
+            );
+        }
+        Connack::Refused(fault) => {
+            let code = match fault.code {
+                code if version == Version::V5 => code,
+                code::UNSUPPORTED_VERSION => 1,
+                code::CLIENT_ID_NOT_VALID => 2,
+                code::SERVER_UNAVAILABLE | code::SERVER_BUSY => 3,
+                code::NOT_AUTHORIZED => 5,
+                _ => return,
+            };
+            write(out, version, 0x20, &[0, code], &reason(fault, max_size).0, &[]);
+        }
+    }
+}
+
+/// Only version 5 lets a server say why it closes.
+pub fn write_disconnect(out: &mut Vec<u8>, version: Version, fault: &Fault, max_size: usize) {
+    if version == Version::V5 {
+        write(out, version, 0xe0, &[fault.code], &reason(fault, max_size).0, &[]);
+    }
+}

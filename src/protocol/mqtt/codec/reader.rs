@@ -1,0 +1,85 @@
+//! MQTT's data types, read off the front of a packet.
+
+use super::Fault;
+
+#[derive(Clone, Copy)]
+pub struct Reader<'a>(pub &'a [u8]);
+
+fn cut_short() -> Fault {
+    Fault::malformed("the packet ends too early")
+}
+
+/// A variable byte integer and its size, or `None` if its end has not come yet.
+pub fn varint(bytes: &[u8]) -> Result<Option<(u32, usize)>, Fault> {
+    let mut value = 0;
+    for (index, &byte) in bytes.iter().take(4).enumerate() {
+        value |= u32::from(byte & 0x7f) << (7 * index);
+        if byte < 0x80 {
+            return Ok(Some((value, index + 1)));
+        }
+    }
+    if bytes.len() < 4 {
+        Ok(None)
+    } else {
+        Err(Fault::malformed("a length has more than four bytes"))
+    }
+}
+
+pub fn text(bytes: &[u8]) -> Result<&str, Fault> {
+    str::from_utf8(bytes)
+        .ok()
+        .filter(|text| !text.contains('\0'))
+        .ok_or_else(|| Fault::malformed("a string is not UTF-8, or holds NUL"))
+}
+
+impl<'a> Reader<'a> {
+    pub fn take(&mut self, count: usize) -> Result<&'a [u8], Fault> {
+        self.0.split_off(..count).ok_or_else(cut_short)
+    }
+
+    fn array<const N: usize>(&mut self) -> Result<[u8; N], Fault> {
+        let (array, rest) = self.0.split_first_chunk().ok_or_else(cut_short)?;
+        self.0 = rest;
+        Ok(*array)
+    }
+
+    pub fn u8(&mut self) -> Result<u8, Fault> {
+        self.array().map(u8::from_be_bytes)
+    }
+
+    pub fn u16(&mut self) -> Result<u16, Fault> {
+        self.array().map(u16::from_be_bytes)
+    }
+
+    pub fn u32(&mut self) -> Result<u32, Fault> {
+        self.array().map(u32::from_be_bytes)
+    }
+
+    pub fn varint(&mut self) -> Result<u32, Fault> {
+        let (value, size) = varint(self.0)?.ok_or_else(cut_short)?;
+        self.take(size).map(|_| value)
+    }
+
+    pub fn binary(&mut self) -> Result<&'a [u8], Fault> {
+        let length = self.u16()?;
+        self.take(length.into())
+    }
+
+    pub fn text(&mut self) -> Result<&'a str, Fault> {
+        text(self.binary()?)
+    }
+
+    pub fn packet_id(&mut self) -> Result<u16, Fault> {
+        Some(self.u16()?)
+            .filter(|id| *id != 0)
+            .ok_or_else(|| Fault::protocol("a packet identifier is 0"))
+    }
+
+    pub fn end(&self) -> Result<(), Fault> {
+        if self.0.is_empty() {
+            Ok(())
+        } else {
+            Err(Fault::malformed("the packet has bytes left over"))
+        }
+    }
+}

@@ -1,0 +1,119 @@
+//! Between MQTT's messages and the broker's.
+
+use std::borrow::Cow;
+use std::fmt::Write;
+use std::time::Duration;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+
+use super::codec::{self, Fault, Properties, PropertyWriter, Publish, code, property};
+use crate::message::{Class, Draft, Field, Message, Millis, Value};
+use crate::topic::{Topic, TopicBuf};
+
+/// MQTT's number in `Field::Native`, whose one byte is the Payload Format Indicator.
+const NATIVE: u8 = 1;
+
+/// The text of a topic name, which has no wildcard.
+pub fn topic_name(bytes: &[u8]) -> Result<&str, Fault> {
+    let text = codec::text(bytes)?;
+    if text.is_empty() || text.contains(['+', '#']) {
+        Err(invalid_topic("a topic name is empty, or holds + or #"))
+    } else {
+        Ok(text)
+    }
+}
+
+pub fn invalid_topic(reason: impl ToString) -> Fault {
+    Fault::new(code::TOPIC_NAME_INVALID, reason.to_string())
+}
+
+/// A message with no properties that is not to be retained.
+#[inline]
+pub fn plain_draft<'a>(publish: &Publish<'a>, topic: Topic<'a>, now: Millis) -> Draft<'a> {
+    let class = Class { persistent: publish.qos > 0, ..Class::default() };
+    Draft { repeatable: publish.qos == 1, time: now, ..Draft::new(topic, class, publish.payload) }
+}
+
+/// Gives `use_draft` the message with all its fields. `stamp` is for one that is to be retained.
+pub fn with_fields<T>(
+    plain: Draft<'_>,
+    properties: &Properties<'_>,
+    stamp: Option<u64>,
+    use_draft: impl FnOnce(&Draft<'_>) -> T,
+) -> Result<T, Fault> {
+    let reply_to = properties.response_topic.map(|text| {
+        let topic = topic_name(text.as_bytes()).ok().and_then(|text| TopicBuf::slashed(text).ok());
+        topic
+            .map(|topic| topic.to_string())
+            .ok_or_else(|| Fault::protocol("the response topic is not a topic name"))
+    });
+    let (reply_to, format) =
+        (reply_to.transpose()?, properties.payload_is_text.map(|is_text| [u8::from(is_text)]));
+    let headers = [
+        stamp.map(Field::Retain),
+        reply_to.as_deref().map(Field::ReplyTo),
+        properties.correlation_data.map(Field::CorrelationId),
+        properties.content_type.map(Field::ContentType),
+        format.as_ref().map(|format| Field::Native(NATIVE, format)),
+    ];
+    let user =
+        properties.user.iter().map(|(name, value)| Field::Property(name, Value::Text(value)));
+    let fields: Vec<Field> = headers.into_iter().flatten().chain(user).collect();
+    let expiry = properties
+        .message_expiry
+        .map_or(Millis::NEVER, |seconds| plain.time + Duration::from_secs(seconds.into()));
+    Ok(use_draft(&Draft { expiry, fields: &fields, ..plain }))
+}
+
+/// What is published as persistent by another protocol counts as exactly once.
+pub fn qos_of(message: &Message<'_>) -> u8 {
+    if message.class.persistent { 2 - u8::from(message.repeatable) } else { 0 }
+}
+
+/// Appends a topic's MQTT name. What another protocol put into a level and would change the
+/// name's meaning here is percent-encoded.
+pub fn spell(topic: Topic<'_>, name: &mut String) {
+    for c in topic.internal().chars() {
+        match c {
+            '\0' => name.push('/'),
+            '/' | '+' | '#' => _ = write!(name, "%{:02X}", c as u8),
+            _ => name.push(c),
+        }
+    }
+}
+
+pub fn write_properties(message: &Message<'_>, now: Millis, writer: &mut PropertyWriter) {
+    if let Some(expiry) = message.expiry.unless_never() {
+        let seconds =
+            u32::try_from(expiry.saturating_sub(now.0).div_ceil(1000)).unwrap_or(u32::MAX);
+        writer.fixed(property::MESSAGE_EXPIRY, &seconds.to_be_bytes());
+    }
+    for field in message.fields() {
+        match field {
+            Field::Native(NATIVE, format @ [0 | 1]) => {
+                writer.fixed(property::PAYLOAD_FORMAT, format)
+            }
+            Field::ContentType(text) => writer.text(property::CONTENT_TYPE, text),
+            Field::CorrelationId(bytes) => writer.binary(property::CORRELATION_DATA, bytes),
+            Field::ReplyTo(text) => {
+                if let Ok(topic) = TopicBuf::dotted(text) {
+                    let mut name = String::new();
+                    spell(topic.as_topic(), &mut name);
+                    writer.text(property::RESPONSE_TOPIC, &name);
+                }
+            }
+            Field::Property(name, value) => {
+                let text: Cow<'_, str> = match value {
+                    Value::Null => continue,
+                    Value::Text(text) => text.into(),
+                    Value::Bool(flag) => flag.to_string().into(),
+                    Value::Int(number) => number.to_string().into(),
+                    Value::Float(number) => number.to_string().into(),
+                    Value::Bytes(bytes) => BASE64_STANDARD.encode(bytes).into(),
+                };
+                writer.user(name, &text);
+            }
+            _ => {}
+        }
+    }
+}

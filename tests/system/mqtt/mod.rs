@@ -1,0 +1,7 @@
+//! MQTT, with real clients and with packets written by hand.
+
+mod clients;
+mod crashes;
+mod network;
+mod packets;
+mod raw;
