@@ -16,6 +16,8 @@ lint: setup-test
 	cargo fmt --check
 	rustfmt --check --edition 2024 fuzz/build.rs fuzz/fuzz_targets/*.rs
 	cargo clippy --locked --all-targets -- --deny warnings
+	cp Cargo.lock fuzz/
+	cargo clippy --manifest-path fuzz/Cargo.toml --target-dir target -- --deny warnings
 	scripts/lint-python
 
 # Prints the tables of docs/performance.md. Build nothing meanwhile.
