@@ -38,9 +38,13 @@ pub struct Stretch<'a> {
 
 impl<'a> Stretch<'a> {
     pub fn bodies(&self) -> impl Iterator<Item = &'a [u8]> + use<'a> {
+        let offset = self.batch.place(self.positions.start).len() - self.first.body.len();
+        self.records().map(move |record| &record[offset..])
+    }
+
+    pub(super) fn records(&self) -> impl Iterator<Item = &'a [u8]> + use<'a> {
         let batch = self.batch;
-        let offset = batch.place(self.positions.start).len() - self.first.body.len();
-        self.positions.clone().map(move |position| &batch.bytes[batch.place(position)][offset..])
+        self.positions.clone().map(move |position| &batch.bytes[batch.place(position)])
     }
 }
 
@@ -191,10 +195,8 @@ impl Batch {
     pub fn select(&self, positions: &Ranges) -> Self {
         let mut builder = BatchBuilder::default();
         builder.reserve(positions.iter().map(|range| self.span(range).len()).sum());
-        for position in positions.positions() {
-            // It has been checked before.
-            let _ = builder.push_record(&self.bytes[self.place(position)]);
-        }
+        let stretches = positions.iter().flat_map(|range| self.stretches(range));
+        stretches.for_each(|stretch| builder.push_stretch(&stretch));
         builder.finish()
     }
 }

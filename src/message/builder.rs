@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::batch::{Batch, Malformed, records};
+use super::batch::{Batch, Malformed, Stretch, records};
 use super::record::{Draft, LENGTH_BYTES, Message};
 use super::time::Millis;
 
@@ -67,8 +67,7 @@ impl BatchBuilder {
         let mut is_last_kept = false;
         for record in records(encoded) {
             let record = record?;
-            let message =
-                if is_last_kept && self.is_alike(record) { None } else { Some(checked(record)?) };
+            let message = if is_last_kept { self.check(record)? } else { Some(checked(record)?) };
             is_last_kept = wanted(message.as_ref())?;
             if is_last_kept {
                 self.append(record, message.as_ref());
@@ -80,9 +79,19 @@ impl BatchBuilder {
     /// Checks and appends one record.
     #[inline]
     pub(super) fn push_record(&mut self, record: &[u8]) -> Result<(), Malformed> {
-        let message = if self.is_alike(record) { None } else { Some(checked(record)?) };
-        self.append(record, message.as_ref());
-        Ok(())
+        self.check(record).map(|message| self.append(record, message.as_ref()))
+    }
+
+    /// Appends the records of a stretch, which were checked on their way into its batch.
+    pub(super) fn push_stretch(&mut self, stretch: &Stretch<'_>) {
+        let mut first = Some(&stretch.first);
+        stretch.records().for_each(|record| self.append(record, first.take()));
+    }
+
+    /// A record's message, unless it is like the last.
+    #[inline]
+    fn check<'a>(&self, record: &'a [u8]) -> Result<Option<Message<'a>>, Malformed> {
+        if self.is_alike(record) { Ok(None) } else { checked(record).map(Some) }
     }
 
     /// Headers say where they end, so a record that starts with the last one's has no others.

@@ -102,10 +102,10 @@ impl Screen {
         match passing.map(|stretch| stretch.positions.len() as u32).sum() {
             0 => {
                 let topic = batch.get(range.start).topic_bytes();
-                let alike = batch.messages(range.start + 1..range.end);
-                Err(1 + alike
-                    .take_while(|next| next.topic_bytes() == topic && !next.has_predicate())
-                    .count() as u32)
+                let alike = batch.stretches(range.start + 1..range.end).take_while(|next| {
+                    next.first.topic_bytes() == topic && !next.first.has_predicate()
+                });
+                Err(1 + alike.map(|stretch| stretch.positions.len() as u32).sum::<u32>())
             }
             count => Ok(count),
         }

@@ -16,6 +16,8 @@ use crate::topic::{QueueAddress, TopicBuf};
 /// Two bytes on the wire can stand for either, so these bound the memory that a request takes.
 const MAX_MESSAGES: usize = 65_536;
 const MAX_PROPERTIES: usize = 262_144;
+/// Each message is stored with its topic, so this bounds the work that a small request makes.
+const MAX_REPEATED_TOPIC_BYTES: usize = 16 << 20;
 
 impl From<Undecodable> for Status {
     fn from(error: Undecodable) -> Self {
@@ -81,7 +83,14 @@ impl<'a> Request<'a> {
                 (_, unchanged) => unchanged,
             };
         }
-        Ok(request)
+        match request {
+            Self::Batch(batch) if batch.repeats_too_much() => Err(invalid(format!(
+                "a batch's topic, repeated for each further message that has it, is at most {} MiB; \
+                 send smaller batches",
+                MAX_REPEATED_TOPIC_BYTES >> 20
+            ))),
+            request => Ok(request),
+        }
     }
 }
 
@@ -90,6 +99,13 @@ fn too_many() -> Status {
 }
 
 impl<'a> Batch<'a> {
+    fn repeats_too_much(&self) -> bool {
+        let most = MAX_REPEATED_TOPIC_BYTES / self.topic.len().max(1) + 1;
+        let headers = self.messages.iter().map(|message| &self.headers[message.headers]);
+        self.messages.len() > most
+            && headers.filter(|own| own.topic.is_none() && own.queue.is_none()).count() > most
+    }
+
     fn merge(mut self, mut bytes: &'a [u8]) -> Result<Self, Status> {
         self.bytes += bytes.len();
         while let Some((number, value)) = take_field(&mut bytes)? {

@@ -53,6 +53,21 @@ fn request(messages: &[v1::Message]) -> Vec<u8> {
     v1::PublishRequest { kind: Some(publish_request::Kind::Batch(batch)) }.encode_to_vec()
 }
 
+#[test]
+fn a_small_request_cannot_stand_for_gigabytes_of_topics() {
+    let is_read = |count, topic: &str| {
+        let batch = v1::PublishBatch {
+            topic: "t".repeat(32 << 10),
+            messages: vec![v1::Message { topic: topic.into(), ..Default::default() }; count],
+            ..Default::default()
+        };
+        let request = v1::PublishRequest { kind: Some(publish_request::Kind::Batch(batch)) };
+        Request::read(&request.encode_to_vec()).map(drop).map_err(|own| own.message().to_owned())
+    };
+    assert_eq!((is_read(513, ""), is_read(65_536, "own")), (Ok(()), Ok(())));
+    assert!(is_read(514, "").unwrap_err().contains("at most 16 MiB"));
+}
+
 proptest! {
     #![proptest_config(crate::testing::seeded(300))]
 
