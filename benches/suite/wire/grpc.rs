@@ -5,7 +5,7 @@ use std::ops::Range;
 use bytes::{BufMut, Bytes};
 use martlet::proto::v1::{self, publish_request, publish_response, subscribe_request};
 use prost::Message;
-use prost::encoding::{decode_varint, encode_varint};
+use prost::encoding::encode_varint;
 use tokio::net::TcpStream;
 
 use super::{Caller, Event, Outgoing, Source};
@@ -101,13 +101,25 @@ pub fn acknowledge(numbers: Range<u64>, acks: &mut Vec<u8>) {
         v1::SubscribeRequest { kind: Some(subscribe_request::Kind::Flow(flow)) }.encode_to_vec();
 }
 
-/// The fields with that tag, in a message whose others are numbers or have a length.
+/// The fields with that tag, in a message whose others are numbers or have a length below 2 MiB.
 #[inline]
 fn fields(mut bytes: &[u8], tag: u8) -> impl Iterator<Item = &[u8]> {
     std::iter::from_fn(move || {
         loop {
-            let (key, number) = (*bytes.split_off_first()?, decode_varint(&mut bytes).ok()?);
-            let content = bytes.split_off(..if key & 7 == 2 { number as usize } else { 0 })?;
+            let key = *bytes.split_off_first()?;
+            if key & 7 == 0 {
+                bytes = &bytes[bytes.iter().position(|byte| *byte < 0x80)? + 1..];
+                continue;
+            }
+            let bits = |byte: u8, place: u32| usize::from(byte & 0x7f) << (7 * place);
+            let (length, rest) = match *bytes {
+                [a @ ..0x80, ref rest @ ..] => (a.into(), rest),
+                [a, b @ ..0x80, ref rest @ ..] => (bits(a, 0) | bits(b, 1), rest),
+                [a, b, c @ ..0x80, ref rest @ ..] => (bits(a, 0) | bits(b, 1) | bits(c, 2), rest),
+                _ => return None,
+            };
+            let content;
+            (content, bytes) = rest.split_at_checked(length)?;
             if key >> 3 == tag {
                 return Some(content);
             }

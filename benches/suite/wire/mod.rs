@@ -63,6 +63,7 @@ impl Incoming {
     /// Reads once, and handles all that is then whole.
     pub async fn read(&mut self, mut handle: impl FnMut(Event<'_>) -> Outcome) -> Outcome {
         let closed = "the broker closed a connection";
+        let mut in_place = None;
         match &mut self.source {
             Source::Tcp(socket) => {
                 _ = Some(socket.read_buf(&mut self.buffer).await?)
@@ -72,12 +73,16 @@ impl Incoming {
             Source::Http2(stream) => {
                 let data = stream.data().await.ok_or(closed)??;
                 stream.flow_control().release_capacity(data.len())?;
-                self.buffer.extend_from_slice(&data);
+                if self.buffer.is_empty() {
+                    in_place = Some(data);
+                } else {
+                    self.buffer.extend_from_slice(&data);
+                }
             }
         }
         let mut used = 0;
         loop {
-            let bytes = &self.buffer[used..];
+            let bytes = &in_place.as_deref().unwrap_or(&self.buffer)[used..];
             let size = match self.protocol {
                 Protocol::Mqtt => {
                     mqtt::event(bytes).map(|(event, size)| handle(event).map(|()| size))
@@ -90,7 +95,10 @@ impl Incoming {
             let Some(size) = size else { break };
             used += size?;
         }
-        self.buffer.drain(..used);
+        match in_place {
+            Some(data) => self.buffer.extend_from_slice(&data[used..]),
+            None => _ = self.buffer.drain(..used),
+        }
         Ok(())
     }
 }

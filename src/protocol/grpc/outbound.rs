@@ -1,7 +1,8 @@
 //! From deliveries to a `SubscribeResponse`. The numbers are those of the fields in `broker.proto`.
 
+use std::ops::Range;
+
 use bytes::BufMut;
-use prost::encoding::encoded_len_varint;
 
 use super::wire::Fields;
 use crate::broker::Delivery;
@@ -12,62 +13,80 @@ use crate::proto::v1::Persistence;
 pub struct Pieces<'a> {
     pub size: usize,
     start: Fields,
-    around: Fields,
-    /// Each with its place in `around`.
-    bodies: Vec<(usize, &'a [u8])>,
+    prefixes: Fields,
+    series: Vec<Series>,
+    bodies: Vec<&'a [u8]>,
+}
+
+/// Neighbours whose encodings differ only in their bodies and in their sequence's lowest byte.
+struct Series {
+    /// Among the prefixes: all that comes before the first one's body.
+    prefix: Range<usize>,
+    lowest_byte: usize,
+    count: usize,
 }
 
 impl Pieces<'_> {
-    pub fn write(self, out: &mut impl BufMut) {
+    pub fn write(mut self, out: &mut impl BufMut) {
         out.put_slice(&self.start.0);
-        let mut written = 0;
-        for (place, body) in self.bodies {
-            out.put_slice(&self.around.0[std::mem::replace(&mut written, place)..place]);
-            out.put_slice(body);
+        let mut bodies = self.bodies.into_iter();
+        for Series { prefix, lowest_byte, count } in self.series {
+            for body in bodies.by_ref().take(count) {
+                out.put_slice(&self.prefixes.0[prefix.clone()]);
+                out.put_slice(body);
+                self.prefixes.0[lowest_byte] = self.prefixes.0[lowest_byte].wrapping_add(1);
+            }
         }
-        out.put_slice(&self.around.0[written..]);
     }
 }
 
 pub fn batch(deliveries: &[Delivery], now: Millis) -> Pieces<'_> {
-    let count: usize = deliveries.iter().map(|delivery| delivery.tally().count as usize).sum();
-    let (mut around, mut headers) = (Fields(Vec::with_capacity(48 * count)), Fields::default());
-    let mut bodies: Vec<(usize, &[u8])> = Vec::with_capacity(count);
-    let mut batch_topic = None;
-    let number_size = |number| if number == 0 { 0 } else { 1 + encoded_len_varint(number) };
+    let count = deliveries.iter().map(|delivery| delivery.tally().count as usize).sum();
+    let [mut opening, mut prefixes, mut headers, mut numbers] = <[Fields; 4]>::default();
+    let (mut series, mut bodies) = (Vec::<Series>::new(), Vec::with_capacity(count));
+    let (mut batch_topic, mut size) = (None, 0);
     for delivery in deliveries {
-        let redeliveries = delivery.redeliveries.into();
         for (skipped, stretch) in delivery.stretches() {
             let batch_topic = *batch_topic.get_or_insert_with(|| {
-                around.varint(1, delivery.first_tag);
-                around.counted(2, stretch.first.topic().to_string().as_bytes());
+                opening.varint(1, delivery.first_tag);
+                opening.counted(2, stretch.first.topic().to_string().as_bytes());
                 stretch.first.topic_bytes()
             });
             headers.0.clear();
             write_headers(&stretch.first, batch_topic, now, &mut headers);
+            let mut last_size = None;
             for (sequence, body) in ((delivery.first_seq + skipped).0..).zip(stretch.bodies()) {
-                let message_size = Fields::counted_size(body.len()) + headers.0.len();
-                around.begin(
-                    3,
-                    Fields::counted_size(message_size)
-                        + number_size(sequence)
-                        + number_size(redeliveries),
-                );
-                around.begin(1, message_size);
-                around.begin(2, body.len());
-                bodies.push((around.0.len(), body));
-                around.0.extend_from_slice(&headers.0);
-                around.varint_unless_zero(2, sequence);
-                around.varint_unless_zero(3, redeliveries);
+                // A byte of a number holds seven bits.
+                if last_size.replace(body.len()) != Some(body.len()) || sequence % 128 == 0 {
+                    numbers.0.clear();
+                    numbers.varint(2, sequence);
+                    numbers.varint_unless_zero(3, delivery.redeliveries.into());
+                    series.push(begin_series(&numbers.0, &headers.0, body.len(), &mut prefixes));
+                }
+                if let Some(own) = series.last_mut() {
+                    own.count += 1;
+                    size += own.prefix.len() + body.len();
+                }
+                bodies.push(body);
             }
         }
     }
-    let (mut start, size) = (
-        Fields::default(),
-        around.0.len() + bodies.iter().map(|(_, body)| body.len()).sum::<usize>(),
-    );
-    start.begin(2, size);
-    Pieces { size: start.0.len() + size, start, around, bodies }
+    let mut start = Fields::default();
+    start.begin(2, opening.0.len() + size);
+    start.0.extend(opening.0);
+    Pieces { size: start.0.len() + size, start, prefixes, series, bodies }
+}
+
+/// Fields can come in any order, so the body comes last. `numbers` starts with the sequence.
+fn begin_series(numbers: &[u8], headers: &[u8], body_size: usize, out: &mut Fields) -> Series {
+    let (start, message_size) = (out.0.len(), headers.len() + Fields::counted_size(body_size));
+    out.begin(3, numbers.len() + Fields::counted_size(message_size));
+    let lowest_byte = out.0.len() + 1;
+    out.0.extend_from_slice(numbers);
+    out.begin(1, message_size);
+    out.0.extend_from_slice(headers);
+    out.begin(2, body_size);
+    Series { prefix: start..out.0.len(), lowest_byte, count: 0 }
 }
 
 /// All of a `Message` but its body.

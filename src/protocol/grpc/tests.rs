@@ -7,8 +7,11 @@ use prost::Message as _;
 
 use super::inbound::{Inbound, Request};
 use super::outbound;
+use crate::broker::Delivery;
 use crate::broker::testing::Bench;
+use crate::message::Millis;
 use crate::proto::v1::{self, property::Value, publish_request, subscribe_response};
+use crate::store::Seq;
 
 fn bytes(most: usize) -> impl Strategy<Value = Bytes> {
     vec(any::<u8>(), 0..most).prop_map(Bytes::from)
@@ -53,6 +56,41 @@ fn request(messages: &[v1::Message]) -> Vec<u8> {
     v1::PublishRequest { kind: Some(publish_request::Kind::Batch(batch)) }.encode_to_vec()
 }
 
+fn publish(bench: &Bench, request: &[u8]) {
+    let Ok(Request::Batch(batch)) = Request::read(request) else { panic!("no batch") };
+    let (mut inbound, mut publication) = (Inbound::new(&batch), bench.broker.publication());
+    batch.messages.iter().for_each(|message| inbound.push(message, bench.now, &mut publication));
+    assert_eq!(bench.offer(&publication.finish()).unwrap().refusals, []);
+}
+
+fn as_received(deliveries: &[Delivery], now: Millis) -> v1::DeliveryBatch {
+    let (pieces, mut response) = (outbound::batch(deliveries, now), Vec::new());
+    let size = pieces.size;
+    pieces.write(&mut response);
+    assert_eq!(response.len(), size);
+    match v1::SubscribeResponse::decode(&response[..]).unwrap().kind {
+        Some(subscribe_response::Kind::Batch(batch)) => batch,
+        other => panic!("{other:?}"),
+    }
+}
+
+#[test]
+fn like_messages_keep_their_own_sequences_and_bodies() {
+    let bench = Bench::new("");
+    let subscriber = bench.subscribe("t", "");
+    let bodies = Vec::from_iter((0..600).map(|number| Bytes::from(number.to_string())));
+    let message = |body| v1::Message { topic: "t".into(), body, ..Default::default() };
+    publish(&bench, &request(&Vec::from_iter(bodies.iter().cloned().map(message))));
+
+    let mut deliveries = bench.take(&subscriber, 600);
+    for (first, redeliveries) in [(0, 0), (16_300, 1), ((1 << 56) - 5, 300)] {
+        (deliveries[0].first_seq, deliveries[0].redeliveries) = (Seq(first), redeliveries);
+        let received = as_received(&deliveries, bench.now).deliveries.into_iter();
+        let received = received.map(|own| (own.sequence, own.message.unwrap().body));
+        assert_eq!(Vec::from_iter(received), Vec::from_iter((first..).zip(bodies.clone())));
+    }
+}
+
 #[test]
 fn a_small_request_cannot_stand_for_gigabytes_of_topics() {
     let is_read = |count, topic: &str| {
@@ -76,15 +114,10 @@ proptest! {
         let bench = Bench::new("");
         let subscriber = bench.subscribe("t", "");
         // Two encodings end to end are one message, merged.
-        let encoded = [request(&first), request(&second)].concat();
-        let Ok(Request::Batch(batch)) = Request::read(&encoded) else { panic!("no batch") };
-        let (mut inbound, mut publication) = (Inbound::new(&batch), bench.broker.publication());
-        batch.messages.iter().for_each(|message| inbound.push(message, bench.now, &mut publication));
-        prop_assert_eq!(bench.offer(&publication.finish()).unwrap().refusals, []);
+        publish(&bench, &[request(&first), request(&second)].concat());
 
-        let (deliveries, mut response) = (bench.take(&subscriber, 100), Vec::new());
-        outbound::batch(&deliveries, bench.now).write(&mut response);
-        let Some(subscribe_response::Kind::Batch(batch)) = v1::SubscribeResponse::decode(&response[..]).unwrap().kind else { panic!("no batch") };
+        let deliveries = bench.take(&subscriber, 100);
+        let batch = as_received(&deliveries, bench.now);
         prop_assert_eq!((batch.first_tag, batch.deliveries[0].sequence), (1, deliveries[0].first_seq.0));
         let messages = batch.deliveries.into_iter().filter_map(|delivery| delivery.message);
         let named = messages.map(|own| if own.topic.is_empty() { v1::Message { topic: batch.topic.clone(), ..own } } else { own });
