@@ -61,15 +61,14 @@ impl Volume {
         self.with(|engine| self.deferred.write_to(engine).and_then(|()| action(engine)))
     }
 
-    /// Takes what an entry of that size comes to. A crash can take it back even after a synced
-    /// [`Self::extend_log`].
+    /// Takes what an entry of that size comes to. A crash can take it back even after a sync.
     pub(super) fn defer(&self, writes: Vec<Write>, entry_bytes: usize) -> Result<(), StoreError> {
         if self.deferred.add(writes, entry_bytes) { self.with_all(|_| Ok(())) } else { Ok(()) }
     }
 
-    /// A synced write that takes nothing out of the log.
+    /// An unsynced write that takes nothing out of the log.
     pub(super) fn extend_log(&self, writes: Vec<Write>) -> Result<(), StoreError> {
-        self.with(|engine| engine.write(writes))
+        self.with(|engine| engine.write_unsynced(writes))
     }
 }
 
@@ -94,8 +93,9 @@ impl Engine for Volume {
         if self.is_closing() { Err(StoreError::Closed) } else { Ok(()) }
     }
 
-    fn write(&self, writes: Vec<Write>) -> Result<(), StoreError> {
-        self.with_all(|engine| engine.write(writes))
+    /// It does not cover what is still deferred.
+    fn sync(&self) -> Result<(), StoreError> {
+        self.with(|engine| engine.sync())
     }
 
     fn write_unsynced(&self, writes: Vec<Write>) -> Result<(), StoreError> {

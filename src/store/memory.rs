@@ -71,8 +71,7 @@ impl Engine for MemoryEngine {
         Ok(())
     }
 
-    fn write(&self, writes: Vec<Write>) -> Result<(), StoreError> {
-        self.put(writes);
+    fn sync(&self) -> Result<(), StoreError> {
         self.undo.lock().clear();
         Ok(())
     }
