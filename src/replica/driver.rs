@@ -3,7 +3,6 @@
 //! what it has to say before letting go.
 
 use std::sync::Arc;
-use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
@@ -29,8 +28,6 @@ const VERIFY_INTERVAL: Duration = Duration::from_secs(24 * 3600);
 const VERIFY_STEP_BYTES: usize = 256 << 10;
 /// How often the reason for waiting is looked at, and logged if it has lasted.
 const REPORT_TICKS: u32 = 40;
-/// Then the node's work waits, and so a sync that hangs is noticed.
-const MAX_UNSYNCED_WRITES: usize = 4;
 
 #[derive(Default)]
 struct State {
@@ -163,7 +160,7 @@ impl Instance {
                 self.spawn("reclaim", move |_| reclaim(&reclaimed))?,
                 self.spawn("verify", move |own| own.verify(&verified))?,
             ];
-            let end = self.work(&volume)?;
+            let end = self.work(&volume);
             self.state.lock().node = None;
             self.role.send_replace(Role::Waiting);
             self.for_journal.notify_all();
@@ -183,18 +180,8 @@ impl Instance {
         }
     }
 
-    /// Until the node ends, or with `None` the instance. Syncs have a thread of their own, so that
-    /// applying an entry, or writing the next, does not wait for one.
-    fn work(self: &Arc<Self>, volume: &Arc<Volume>) -> std::io::Result<Option<End>> {
-        let (written, unsynced) = sync_channel(MAX_UNSYNCED_WRITES);
-        let synced = volume.clone();
-        let syncer = self.spawn("sync", move |own| own.keep_syncing(&synced, &unsynced))?;
-        let end = self.keep_writing(volume, written);
-        let _ = syncer.join();
-        Ok(end)
-    }
-
-    fn keep_writing(self: &Arc<Self>, volume: &Volume, written: SyncSender<u64>) -> Option<End> {
+    /// Until the node ends, or with `None` the instance.
+    fn work(self: &Arc<Self>, volume: &Volume) -> Option<End> {
         loop {
             let mut state = self.state.lock();
             let is_idle = |state: &mut State| {
@@ -211,25 +198,16 @@ impl Instance {
             drop(state);
             let done = work.apply(volume).and_then(|applied| {
                 applied.and_then(|index| self.with_node(|node| node.note_applied(index)));
-                work.write(volume)
+                work.persist(volume)
             });
             match done {
-                Ok(ready) => ready.into_iter().for_each(|ready| _ = written.send(ready)),
+                Ok(ready) => {
+                    _ = ready.and_then(|ready| self.with_node(|node| node.note_persisted(ready)))
+                }
                 Err(error) => {
                     return Some(volume.failure().cloned().map_or(End::Failed(error), End::from));
                 }
             }
-        }
-    }
-
-    /// It ends at the first failure, since a later sync could report success for what was lost.
-    fn keep_syncing(self: &Arc<Self>, volume: &Volume, unsynced: &Receiver<u64>) {
-        while let Ok(first) = unsynced.recv() {
-            let last = unsynced.try_iter().last().unwrap_or(first);
-            if let Err(error) = volume.sync() {
-                return self.fail(error);
-            }
-            self.with_node(|node| node.note_persisted(last));
         }
     }
 

@@ -51,8 +51,8 @@ impl Engine for Fence {
         self.checked(self.volume.export(each))
     }
 
-    fn sync(&self) -> Result<(), StoreError> {
-        self.write_unsynced(Vec::new())
+    fn write(&self, _: Vec<Write>) -> Result<(), StoreError> {
+        Err(StoreError::Replicated)
     }
 
     fn write_unsynced(&self, _: Vec<Write>) -> Result<(), StoreError> {

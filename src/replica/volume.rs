@@ -61,14 +61,15 @@ impl Volume {
         self.with(|engine| self.deferred.write_to(engine).and_then(|()| action(engine)))
     }
 
-    /// Takes what an entry of that size comes to. A crash can take it back even after a sync.
+    /// Takes what an entry of that size comes to. A crash can take it back even after a synced
+    /// [`Self::extend_log`].
     pub(super) fn defer(&self, writes: Vec<Write>, entry_bytes: usize) -> Result<(), StoreError> {
         if self.deferred.add(writes, entry_bytes) { self.with_all(|_| Ok(())) } else { Ok(()) }
     }
 
-    /// An unsynced write that takes nothing out of the log.
+    /// A synced write that takes nothing out of the log.
     pub(super) fn extend_log(&self, writes: Vec<Write>) -> Result<(), StoreError> {
-        self.with(|engine| engine.write_unsynced(writes))
+        self.with(|engine| engine.write(writes))
     }
 }
 
@@ -93,9 +94,8 @@ impl Engine for Volume {
         if self.is_closing() { Err(StoreError::Closed) } else { Ok(()) }
     }
 
-    /// It does not cover what is still deferred.
-    fn sync(&self) -> Result<(), StoreError> {
-        self.with(|engine| engine.sync())
+    fn write(&self, writes: Vec<Write>) -> Result<(), StoreError> {
+        self.with_all(|engine| engine.write(writes))
     }
 
     fn write_unsynced(&self, writes: Vec<Write>) -> Result<(), StoreError> {

@@ -69,8 +69,8 @@ impl Work {
         Ok(last)
     }
 
-    /// All in one write. Once that is synced, the result is for [`super::Node::note_persisted`].
-    pub fn write(self, volume: &Volume) -> Result<Option<u64>, StoreError> {
+    /// All in one write and at most one sync. The result is for [`super::Node::note_persisted`].
+    pub fn persist(self, volume: &Volume) -> Result<Option<u64>, StoreError> {
         let Some(member) = self.member else { return Ok(None) };
         let mut writes = vec![Write::record(Key::new(Space::Member), &member)];
         for change in self.changes {
@@ -86,13 +86,16 @@ impl Work {
                 }
             }
         }
-        if member.installing() != Installing::Nothing {
-            volume.write(writes)?;
+        let installs = member.installing() != Installing::Nothing;
+        match self.ready {
+            None => volume.write_unsynced(writes),
+            Some(_) if installs || writes.iter().any(|Write(_, value)| value.is_none()) => {
+                volume.write(writes)
+            }
+            Some(_) => volume.extend_log(writes),
+        }?;
+        if installs {
             snapshot::install(volume, member)?;
-        } else if self.ready.is_some() && writes.iter().all(|Write(_, value)| value.is_some()) {
-            volume.extend_log(writes)?;
-        } else {
-            volume.write_unsynced(writes)?;
         }
         Ok(self.ready)
     }

@@ -38,17 +38,11 @@ pub trait Engine: Send + Sync {
     /// as it returns `true`. It may take its time, and may write.
     fn export(&self, each: &mut dyn FnMut(Key, Bytes) -> bool) -> Result<(), StoreError>;
 
-    /// Makes all the writes, in order, or none. Reads see them at once, but a crash can take them
-    /// back, with all that follow them, until they are synced.
+    /// Makes all the writes, in order, or none, and returns once they would survive a crash.
+    fn write(&self, writes: Vec<Write>) -> Result<(), StoreError>;
+
+    /// As `write`, but a crash can take it back, with all that follows it, until the next `write`.
     fn write_unsynced(&self, writes: Vec<Write>) -> Result<(), StoreError>;
-
-    /// Returns once all writes made before the call would survive a crash. Others may write
-    /// meanwhile.
-    fn sync(&self) -> Result<(), StoreError>;
-
-    fn write(&self, writes: Vec<Write>) -> Result<(), StoreError> {
-        self.write_unsynced(writes).and_then(|()| self.sync())
-    }
 
     /// Makes `folder`, which does not exist, hold the database as it is at one moment.
     fn checkpoint(&self, _folder: &Path) -> Result<(), StoreError> {

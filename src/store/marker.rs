@@ -85,7 +85,7 @@ impl Marker {
     /// With a number, all writes up to that one are synced.
     pub fn update(&mut self, last_write: Option<u64>) -> Result<(), StoreError> {
         let mut marks =
-            Marks { last_write: self.marks.last_write.max(last_write.unwrap_or(0)), ..self.marks };
+            Marks { last_write: last_write.unwrap_or(self.marks.last_write), ..self.marks };
         if let Some((number, manifest)) = &self.manifest {
             (marks.manifest, marks.manifest_bytes) = (*number, manifest.metadata()?.len());
             if (marks.manifest, marks.manifest_bytes)

@@ -71,7 +71,8 @@ impl Engine for MemoryEngine {
         Ok(())
     }
 
-    fn sync(&self) -> Result<(), StoreError> {
+    fn write(&self, writes: Vec<Write>) -> Result<(), StoreError> {
+        self.put(writes);
         self.undo.lock().clear();
         Ok(())
     }

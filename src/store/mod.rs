@@ -1,8 +1,7 @@
 //! What a router keeps on disk. The only user of RocksDB.
 //!
 //! Every change is a list of [`Mutation`]s given to the [`Journal`], which commits them in order
-//! and in groups. Reads go straight to the [`Engine`] and see a group once it is written, which
-//! is before it is synced. So nothing that is read may leave the router before its ticket is good.
+//! and in groups. Reads go straight to the [`Engine`] and see only what is committed.
 
 mod apply;
 pub mod backup;
@@ -180,35 +179,20 @@ impl Store {
         self.engine.has_room()
     }
 
-    /// The first step of a commit: one atomic write. A failure fails the journal at once, so that
-    /// no later group is written.
-    fn write(&self, group: &Group) {
-        if !group.mutations.is_empty()
-            && self.journal.failure().is_none()
-            && let Err(error) = apply::writes(&*self.engine, &group.mutations, group.next_seq)
-                .and_then(|writes| self.engine.write_unsynced(writes))
-        {
-            self.journal.fail(error);
-        }
-    }
-
-    /// The second step. Its outcome is for [`Journal::complete`].
-    fn sync(&self, group: &Group) -> Result<(), StoreError> {
-        if !group.mutations.is_empty()
-            && let Err(error) = self.engine.sync()
-        {
-            self.journal.fail(error);
-        }
-        self.journal.failure().map_or(Ok(()), Err)
+    /// Applies a group in one atomic, synced write, and only then tells the journal.
+    pub fn commit(&self, group: Group) {
+        let outcome = match self.journal.failure() {
+            Some(error) => Err(error),
+            None if group.mutations.is_empty() => Ok(()),
+            None => apply::writes(&*self.engine, &group.mutations, group.next_seq)
+                .and_then(|writes| self.engine.write(writes)),
+        };
+        self.journal.complete(group, outcome);
     }
 
     /// Commits whatever is staged, on this thread: for a store with no [`Writer`].
     pub fn commit_staged(&self) -> bool {
-        let Some(group) = self.journal.take_group() else { return false };
-        self.write(&group);
-        let outcome = self.sync(&group);
-        self.journal.complete(group, outcome);
-        true
+        self.journal.take_group().map(|group| self.commit(group)).is_some()
     }
 
     /// The size of the messages on disk, before compression.

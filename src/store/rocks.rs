@@ -14,7 +14,7 @@ use rocksdb::checkpoint::Checkpoint;
 use rocksdb::{
     BlockBasedOptions, BottommostLevelCompaction, Cache, ColumnFamily, ColumnFamilyDescriptor,
     CompactOptions, DB, DBCompressionType, DBRecoveryMode, ErrorKind, IteratorMode, Options,
-    ReadOptions, WriteBatch,
+    ReadOptions, WriteBatch, WriteOptions,
 };
 
 use super::engine::{Engine, Write, page_of};
@@ -36,7 +36,7 @@ const TOLERATED_WASTE_BYTES: u64 = 8 * MIB as u64;
 
 #[derive(Clone, Copy, Debug)]
 pub struct RocksOptions {
-    /// With `false`, a sync leaves the writes with the operating system.
+    /// With `false`, a write has only reached the operating system when it returns.
     pub sync: bool,
     pub min_free_bytes: u64,
     /// Whether deleting the file `committed` accepts a loss, or is one.
@@ -46,6 +46,7 @@ pub struct RocksOptions {
 pub struct RocksEngine {
     db: DB,
     options: RocksOptions,
+    /// Held for each write, so that it never marks another thread's unsynced one.
     marker: Mutex<Marker>,
     folder: File,
     room: AtomicBool,
@@ -99,10 +100,8 @@ fn family_name(key: &Key) -> &'static str {
     }
 }
 
-fn database_options(create: bool) -> Result<Options, StoreError> {
-    // Writes go on during a sync, so a power cut could keep the start of a new log and lose the end
-    // of the last. With this, RocksDB reports the gap. The crate has no setter for it.
-    let mut options = Options::default().get_options_from_string("track_and_verify_wals=true")?;
+fn database_options(create: bool) -> Options {
+    let mut options = Options::default();
     options.create_if_missing(create);
     options.create_missing_column_families(create);
     // The default mode stops quietly at the first damaged record and drops all that follows.
@@ -112,7 +111,7 @@ fn database_options(create: bool) -> Result<Options, StoreError> {
     options.set_max_open_files(512);
     options.set_keep_log_file_num(3);
     options.set_max_log_file_size(4 * MIB);
-    Ok(options)
+    options
 }
 
 /// Whether a folder has tables or logs with something in them.
@@ -137,7 +136,7 @@ impl RocksEngine {
         if !create && (!path.exists() || (marks.is_none() && !options.may_accept_loss)) {
             return Err(marker.lost_writes());
         }
-        let db = DB::open_cf_descriptors(&database_options(create)?, &path, families())?;
+        let db = DB::open_cf_descriptors(&database_options(create), &path, families())?;
         if db.latest_sequence_number() < last_write {
             return Err(marker.lost_writes());
         }
@@ -204,6 +203,24 @@ impl RocksEngine {
         }
         Ok(())
     }
+
+    fn commit(&self, writes: Vec<Write>, sync: bool) -> Result<(), StoreError> {
+        let size =
+            |Write(key, value): &Write| 16 + key.0.len() + value.as_ref().map_or(0, Bytes::len);
+        let mut batch = WriteBatch::with_capacity_bytes(writes.iter().map(size).sum());
+        for Write(key, value) in writes {
+            let family = self.family(family_name(&key))?;
+            match value {
+                Some(value) => batch.put_cf(family, key.0, value),
+                None => batch.delete_cf(family, key.0),
+            }
+        }
+        let mut options = WriteOptions::default();
+        options.set_sync(sync);
+        let mut marker = self.marker.lock();
+        self.db.write_opt(batch, &options)?;
+        if sync { marker.update(Some(self.db.latest_sequence_number())) } else { Ok(()) }
+    }
 }
 
 type Item = Result<(Box<[u8]>, Box<[u8]>), rocksdb::Error>;
@@ -249,28 +266,13 @@ impl Engine for RocksEngine {
         Ok(())
     }
 
-    fn write_unsynced(&self, writes: Vec<Write>) -> Result<(), StoreError> {
-        let size =
-            |Write(key, value): &Write| 16 + key.0.len() + value.as_ref().map_or(0, Bytes::len);
-        let mut batch = WriteBatch::with_capacity_bytes(writes.iter().map(size).sum());
-        for Write(key, value) in writes {
-            let family = self.family(family_name(&key))?;
-            match value {
-                Some(value) => batch.put_cf(family, key.0, value),
-                None => batch.delete_cf(family, key.0),
-            }
-        }
-        Ok(self.db.write(batch)?)
+    fn write(&self, writes: Vec<Write>) -> Result<(), StoreError> {
+        self.commit(writes, self.options.sync)?;
+        self.measure_room()
     }
 
-    fn sync(&self) -> Result<(), StoreError> {
-        if self.options.sync {
-            // Read first, since what is written during the sync is not covered by it.
-            let last_write = self.db.latest_sequence_number();
-            self.db.flush_wal(true)?;
-            self.marker.lock().update(Some(last_write))?;
-        }
-        self.measure_room()
+    fn write_unsynced(&self, writes: Vec<Write>) -> Result<(), StoreError> {
+        self.commit(writes, false)
     }
 
     fn checkpoint(&self, folder: &Path) -> Result<(), StoreError> {

@@ -9,7 +9,7 @@ use martlet::store::{Engine, Key, MemoryEngine, StoreError, Write};
 #[derive(Default)]
 pub struct Disk {
     pub memory: MemoryEngine,
-    /// Unless it is 0, the write or sync with this number from now on fails.
+    /// Unless it is 0, the write with this number from now on fails.
     pub fuse: AtomicU32,
 }
 
@@ -48,8 +48,8 @@ impl Engine for Disk {
         self.memory.export(each)
     }
 
-    fn sync(&self) -> Result<(), StoreError> {
-        self.burn().and_then(|()| self.memory.sync())
+    fn write(&self, writes: Vec<Write>) -> Result<(), StoreError> {
+        self.burn().and_then(|()| self.memory.write(writes))
     }
 
     fn write_unsynced(&self, writes: Vec<Write>) -> Result<(), StoreError> {

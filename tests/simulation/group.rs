@@ -204,9 +204,6 @@ impl Group {
                 "the stores differ at {applied}"
             );
         }
-        if instance.paused_steps == 0 && (!storm || random.random_bool(0.5)) {
-            instance.sync(random);
-        }
         let Some(node) = instance.awake() else { return };
         if let Role::Leading(_) = node.role() {
             assert_eq!(

@@ -17,10 +17,8 @@ pub struct Instance {
     settings: Settings,
     pub disk: Arc<Disk>,
     pub node: Option<Node>,
-    /// Applied, and not written yet.
+    /// Applied, and not persisted yet.
     begun: Option<Work>,
-    /// The last ready that is written and not synced.
-    written: Option<u64>,
     has_set_aside: bool,
     pub paused_steps: u32,
 }
@@ -32,7 +30,6 @@ impl Instance {
             disk: Arc::default(),
             node: None,
             begun: None,
-            written: None,
             has_set_aside: false,
             paused_steps: 0,
         }
@@ -61,7 +58,7 @@ impl Instance {
 
     /// It loses that many of its unsynced writes.
     pub fn crash(&mut self, lost_writes: usize) {
-        (self.node, self.begun, self.written, self.paused_steps) = (None, None, None, 0);
+        (self.node, self.begun, self.paused_steps) = (None, None, 0);
         self.disk.fuse.store(0, Ordering::Relaxed);
         self.disk.memory.lose_power(lost_writes);
     }
@@ -102,8 +99,8 @@ impl Instance {
                 self.has_set_aside = true;
                 Ok(None)
             }
-            (None, Some(work)) => work.write(&volume).map(|ready| {
-                self.written = ready.or(self.written);
+            (None, Some(work)) => work.persist(&volume).map(|ready| {
+                ready.into_iter().for_each(|ready| node.note_persisted(ready));
                 None
             }),
             (None, None) if node.has_work() => {
@@ -113,18 +110,6 @@ impl Instance {
             (None, None) => Ok(None),
         };
         done.map_err(|error| self.fail(error, random)).ok().flatten()
-    }
-
-    /// What the syncing thread does, at a pace of its own.
-    pub fn sync(&mut self, random: &mut StdRng) {
-        if let Some(node) = &mut self.node
-            && let Some(ready) = self.written.take()
-        {
-            match node.volume().sync() {
-                Ok(()) => node.note_persisted(ready),
-                Err(error) => self.fail(error, random),
-            }
-        }
     }
 
     /// As the leader, gives Raft what its journal has.

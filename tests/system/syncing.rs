@@ -3,7 +3,6 @@
 
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -19,7 +18,7 @@ use crate::harness::*;
 enum Mode {
     #[default]
     Working,
-    /// The next sync of a message stops.
+    /// The next write of a message stops, with its data written and its sync outstanding.
     Stopping,
     Stopped,
     Failing,
@@ -30,9 +29,6 @@ struct Disk {
     memory: MemoryEngine,
     mode: Mutex<Mode>,
     changed: Condvar,
-    /// How many writes held a message, and how many of those a sync has begun on.
-    written: AtomicUsize,
-    synced: AtomicUsize,
 }
 
 impl Disk {
@@ -47,18 +43,10 @@ impl Disk {
 }
 
 impl Engine for Disk {
-    fn write_unsynced(&self, writes: Vec<Write>) -> Result<(), StoreError> {
+    fn write(&self, writes: Vec<Write>) -> Result<(), StoreError> {
         let has_message =
             writes.iter().any(|Write(key, value)| key.is_in(Space::Block) && value.is_some());
-        self.memory.write_unsynced(writes)?;
-        self.written.fetch_add(has_message.into(), Ordering::SeqCst);
-        Ok(())
-    }
-
-    fn sync(&self) -> Result<(), StoreError> {
-        let written = self.written.load(Ordering::SeqCst);
-        let has_message = self.synced.swap(written, Ordering::SeqCst) < written;
-        self.memory.sync()?;
+        self.memory.write(writes)?;
         let mut mode = self.mode.lock();
         if *mode == Mode::Stopping && has_message {
             *mode = Mode::Stopped;
@@ -89,6 +77,10 @@ impl Engine for Disk {
 
     fn export(&self, each: &mut dyn FnMut(Key, Bytes) -> bool) -> Result<(), StoreError> {
         self.memory.export(each)
+    }
+
+    fn write_unsynced(&self, writes: Vec<Write>) -> Result<(), StoreError> {
+        self.memory.write_unsynced(writes)
     }
 
     fn has_room(&self) -> bool {
@@ -143,7 +135,6 @@ async fn stuck_in_the_sync() -> (Node, Arc<Disk>, Router, Publisher, Subscriber)
     publisher.send(Message::new("t", "1")).await.unwrap();
     disk.wait_until_stopped();
     publisher.send(Message::new("t", "2")).await.unwrap();
-    eventually("the next group was written meanwhile", || disk.written.load(Ordering::SeqCst) == 2);
     bystanders_are_served(&node, &node).await;
     assert_eq!(publisher.settled(), 0);
     assert!(is_quiet(&mut subscriber).await);
