@@ -43,6 +43,8 @@ pub struct Batch<'a> {
     pub(super) headers: Vec<Headers<'a>>,
     fields: Vec<Field<'a>>,
     properties: usize,
+    /// The last message's encoding and where its body is, unless it has fields.
+    last: Option<(&'a [u8], Range<usize>)>,
 }
 
 pub struct Message<'a> {
@@ -120,14 +122,35 @@ impl<'a> Batch<'a> {
         Ok(self)
     }
 
+    /// A message that differs from the last in its body's content only is not decoded.
     #[inline]
-    fn add(&mut self, mut bytes: &'a [u8]) -> Result<(), Status> {
-        let (mut own, mut body, first_field) = (Headers::default(), &bytes[..0], self.fields.len());
+    fn add(&mut self, encoded: &'a [u8]) -> Result<(), Status> {
+        let body = match &self.last {
+            Some((last, body))
+                if last.len() == encoded.len()
+                    && encoded.starts_with(&last[..body.start])
+                    && encoded.ends_with(&last[body.end..]) =>
+            {
+                body.clone()
+            }
+            _ => self.add_headers(encoded)?,
+        };
+        self.messages.push(Message { body: &encoded[body], headers: self.headers.len() - 1 });
+        Ok(())
+    }
+
+    /// Returns where the body is.
+    fn add_headers(&mut self, encoded: &'a [u8]) -> Result<Range<usize>, Status> {
+        let (mut own, mut body, first_field) = (Headers::default(), 0..0, self.fields.len());
+        let mut bytes = encoded;
         let mut named: Option<[Option<Field<'a>>; 5]> = None;
         while let Some((number, value)) = take_field(&mut bytes)? {
             match number {
                 1 => own.topic = Some(value.text()?).filter(|text| !text.is_empty()),
-                2 => body = value.bytes()?,
+                2 => {
+                    let end = encoded.len() - bytes.len();
+                    body = end - value.bytes()?.len()..end;
+                }
                 3 => own.persistence = value.varint()? as i32,
                 4 => own.priority = Some(value.varint()? as u32),
                 5 => own.ttl_ms = value.varint()?,
@@ -156,11 +179,11 @@ impl<'a> Batch<'a> {
             self.fields.splice(first_field..first_field, named.into_iter().flatten());
         }
         own.fields = first_field..self.fields.len();
+        self.last = own.fields.is_empty().then(|| (encoded, body.clone()));
         if self.headers.last() != Some(&own) {
             self.headers.push(own);
         }
-        self.messages.push(Message { body, headers: self.headers.len() - 1 });
-        Ok(())
+        Ok(body)
     }
 }
 

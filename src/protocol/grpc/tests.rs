@@ -126,7 +126,7 @@ proptest! {
 
     #[test]
     fn a_damaged_request_is_read_as_prost_reads_it(messages in vec(message(), 1..3), flips in vec(any::<(usize, u8)>(), 40)) {
-        let messages = Vec::from_iter(messages.into_iter().map(|own| v1::Message { body: "body".into(), ..own }));
+        let messages = Vec::from_iter(messages.iter().flat_map(|own| ["body", "twin"].map(|body| v1::Message { body: body.into(), ..own.clone() })));
         for (place, byte) in flips {
             let mut encoded = request(&messages);
             let place = place % encoded.len();
