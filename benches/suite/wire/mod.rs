@@ -5,12 +5,16 @@ mod grpc;
 mod mqtt;
 mod nats;
 
+use std::time::Duration;
+
 use bytes::Bytes;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::net::tcp::{OwnedReadHalf, OwnedWriteHalf};
 
 use crate::Outcome;
+
+const ANSWER_TIME: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Protocol {
@@ -172,7 +176,9 @@ impl Connection {
                 confirmed |= matches!(event, Event::Confirmed(_));
                 Ok(())
             };
-            self.incoming.read(note).await?;
+            tokio::time::timeout(ANSWER_TIME, self.incoming.read(note))
+                .await
+                .map_err(|_| format!("the broker has not answered for {ANSWER_TIME:?}"))??;
         }
         Ok(())
     }
