@@ -93,6 +93,10 @@ impl Marker {
             {
                 manifest.sync_data()?;
             }
+            if marks.manifest != self.marks.manifest {
+                // RocksDB may not yet have synced the renaming of `CURRENT`.
+                File::open(&self.database)?.sync_all()?;
+            }
         }
         if std::mem::replace(&mut self.marks, marks) != marks {
             self.file.write_all_at(&marks.encode(), 0)?;

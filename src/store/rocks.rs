@@ -33,6 +33,9 @@ const RECORDS: &str = "default";
 const LOG: &str = "log";
 /// Less dead space than this is not worth a compaction.
 const TOLERATED_WASTE_BYTES: u64 = 8 * MIB as u64;
+/// A manifest that is larger, and mostly outdated, is started afresh. By default it would grow to
+/// 1 GiB, all of which a start reads.
+const MANIFEST_BYTES: usize = MIB / 4;
 
 #[derive(Clone, Copy, Debug)]
 pub struct RocksOptions {
@@ -67,14 +70,16 @@ impl From<rocksdb::Error> for StoreError {
     }
 }
 
-fn families() -> [ColumnFamilyDescriptor; 3] {
+fn families() -> Result<[ColumnFamilyDescriptor; 3], StoreError> {
     let cache = Cache::new_lru_cache(16 * MIB);
+    // Tables last for seconds, and the cache would fill with the indexes of deleted ones.
+    let base = Options::default().get_options_from_string("uncache_aggressiveness=300")?;
     let family = |write_buffer_bytes, table: &mut BlockBasedOptions| {
         table.set_block_cache(&cache);
         // Indexes grow with the backlog, so they are split up and share the cache.
         table.set_index_type(rocksdb::BlockBasedIndexType::TwoLevelIndexSearch);
         table.set_cache_index_and_filter_blocks(true);
-        let mut options = Options::default();
+        let mut options = base.clone();
         options.set_block_based_table_factory(table);
         options.set_write_buffer_size(write_buffer_bytes);
         options.set_max_write_buffer_number(3);
@@ -88,8 +93,8 @@ fn families() -> [ColumnFamilyDescriptor; 3] {
     let blocks = family(32 * MIB, &mut table);
     let mut log = family(32 * MIB, &mut table);
     log.set_compression_type(DBCompressionType::None);
-    [(RECORDS, records), (BLOCKS, blocks), (LOG, log)]
-        .map(|(name, own)| ColumnFamilyDescriptor::new(name, own))
+    Ok([(RECORDS, records), (BLOCKS, blocks), (LOG, log)]
+        .map(|(name, own)| ColumnFamilyDescriptor::new(name, own)))
 }
 
 fn family_name(key: &Key) -> &'static str {
@@ -107,6 +112,7 @@ fn database_options(create: bool) -> Options {
     // The default mode stops quietly at the first damaged record and drops all that follows.
     options.set_wal_recovery_mode(DBRecoveryMode::TolerateCorruptedTailRecords);
     options.set_track_and_verify_wals_in_manifest(true);
+    options.set_max_manifest_file_size(MANIFEST_BYTES);
     options.set_max_total_wal_size(96 * MIB as u64);
     options.set_max_open_files(512);
     options.set_keep_log_file_num(3);
@@ -136,7 +142,7 @@ impl RocksEngine {
         if !create && (!path.exists() || (marks.is_none() && !options.may_accept_loss)) {
             return Err(marker.lost_writes());
         }
-        let db = DB::open_cf_descriptors(&database_options(create), &path, families())?;
+        let db = DB::open_cf_descriptors(&database_options(create), &path, families()?)?;
         if db.latest_sequence_number() < last_write {
             return Err(marker.lost_writes());
         }
@@ -313,5 +319,46 @@ impl Engine for RocksEngine {
         self.db.cancel_all_background_work(false);
         synced?;
         self.marker.lock().update(None)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const OPTIONS: RocksOptions =
+        RocksOptions { sync: true, min_free_bytes: 0, may_accept_loss: false };
+
+    /// Replaces the one table many times. A long key makes its index and its manifest entry large.
+    fn churn(engine: &RocksEngine) -> Key {
+        let key = Key(vec![0; 16 << 10]);
+        for round in 0..40 {
+            engine.write(vec![Write(key.clone(), Some(vec![round; 64].into()))]).unwrap();
+            engine.compact(&[RECORDS]).unwrap();
+            engine.get(&key).unwrap();
+            engine.maintain(0).unwrap();
+        }
+        key
+    }
+
+    #[test]
+    fn deleted_tables_leave_the_cache() {
+        let folder = tempfile::tempdir().unwrap();
+        let engine = RocksEngine::open(folder.path(), OPTIONS).unwrap();
+        churn(&engine);
+        let cached_bytes = engine.size(RECORDS, "rocksdb.block-cache-usage").unwrap();
+        assert!(cached_bytes < 256 << 10, "{cached_bytes}");
+    }
+
+    #[test]
+    fn the_manifest_stays_small_and_the_store_opens_from_it() {
+        let folder = tempfile::tempdir().unwrap();
+        let key = churn(&RocksEngine::open(folder.path(), OPTIONS).unwrap());
+        let database = folder.path().join(DATABASE);
+        let current = fs::read_to_string(database.join("CURRENT")).unwrap();
+        let bytes = fs::metadata(database.join(current.trim())).unwrap().len();
+        assert!(bytes < 2 * MANIFEST_BYTES as u64, "{bytes}");
+        let engine = RocksEngine::open(folder.path(), OPTIONS).unwrap();
+        assert_eq!(engine.get(&key).unwrap().unwrap(), [39; 64][..]);
     }
 }
