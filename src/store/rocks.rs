@@ -72,8 +72,9 @@ impl From<rocksdb::Error> for StoreError {
 
 fn families() -> Result<[ColumnFamilyDescriptor; 3], StoreError> {
     let cache = Cache::new_lru_cache(16 * MIB);
-    // Tables last for seconds, and the cache would fill with the indexes of deleted ones.
-    let base = Options::default().get_options_from_string("uncache_aggressiveness=300")?;
+    // Tables last for seconds, and the cache would fill with parts of deleted ones. At this value
+    // RocksDB looks for all of them.
+    let base = Options::default().get_options_from_string("uncache_aggressiveness=10000")?;
     let family = |write_buffer_bytes, table: &mut BlockBasedOptions| {
         table.set_block_cache(&cache);
         // Indexes grow with the backlog, so they are split up and share the cache.
