@@ -108,6 +108,8 @@ impl Connection {
                     self.input = self.input.split_off(welcome.packet_bytes);
                     (self.state, self.since, self.patience) =
                         (State::Open(welcome.client), now, welcome.patience);
+                    self.output.release(self.broker.store().journal(), waker)?;
+                    self.output.shrink();
                 }
                 Poll::Pending
                     if is_late(self.since, self.patience) || (self.hung_up && !is_waiting()) =>
