@@ -15,7 +15,7 @@ use super::node::{End, Node, Refusal, Role, Settings, TICK, View};
 use super::post::Post;
 use super::tunnel::{Passed, Way};
 use super::volume::Volume;
-use super::{folder, found};
+use super::{folder, found, verify};
 use crate::config::Config;
 use crate::message::Millis;
 use crate::proto::replica::Seat;
@@ -24,8 +24,6 @@ use crate::tasks::Tasks;
 
 const MAINTENANCE_INTERVAL: Duration = Duration::from_secs(1);
 const VERIFY_INTERVAL: Duration = Duration::from_secs(24 * 3600);
-/// Verifying rests for a millisecond after each of these.
-const VERIFY_STEP_BYTES: usize = 256 << 10;
 /// How often the reason for waiting is looked at, and logged if it has lasted.
 const REPORT_TICKS: u32 = 40;
 
@@ -271,13 +269,7 @@ impl Instance {
     /// Reads the whole store, so that damage is found while the others still have their copies.
     fn verify(self: &Arc<Self>, volume: &Volume) {
         while !volume.is_closing() {
-            let mut bytes = 0;
-            let read = volume.export(&mut |key, value| {
-                bytes += key.as_bytes().len() + value.len();
-                thread::sleep(Duration::from_millis((bytes / VERIFY_STEP_BYTES) as u64));
-                bytes %= VERIFY_STEP_BYTES;
-                true
-            });
+            let read = verify::read_all(volume);
             self.with_node(|node| node.verified = read.is_ok());
             let next = Instant::now() + VERIFY_INTERVAL;
             while !volume.is_closing() && Instant::now() < next {

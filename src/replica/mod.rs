@@ -21,6 +21,7 @@ mod service;
 mod snapshot;
 mod transfer;
 mod tunnel;
+mod verify;
 mod volume;
 mod work;
 

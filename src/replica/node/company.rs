@@ -42,11 +42,11 @@ impl Company {
             .and_modify(|known| (known.silent_ticks, known.has_hung_up) = (0, false));
     }
 
+    /// It may come back as a new process, which has not read its store, and be heard through Raft first.
     pub fn note_hung_up(&mut self, name: &str) {
-        self.known
-            .values_mut()
-            .filter(|known| known.name == name)
-            .for_each(|known| known.has_hung_up = true);
+        for known in self.known.values_mut().filter(|known| known.name == name) {
+            (known.has_hung_up, known.presence.verified) = (true, false);
+        }
     }
 
     pub fn is_heard(&self, id: u64) -> bool {
@@ -185,5 +185,20 @@ impl Node {
                 "the group has gone on without it, and has a place for this instance".into(),
             ));
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_instance_that_comes_back_is_not_verified_until_it_says_so() {
+        let presence = Presence { verified: true, ..Presence::default() };
+        let known = Known { name: "a".into(), presence, silent_ticks: 0, has_hung_up: false };
+        let mut company = Company { known: [(1, known)].into(), ..Company::default() };
+        company.note_hung_up("a");
+        company.note_sign_of_life(1);
+        assert!(!company.heard_as("a").unwrap().1.presence.verified);
     }
 }
