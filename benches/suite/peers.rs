@@ -132,12 +132,19 @@ fn latency(broker: &Broker, workload: Workload) -> Outcome<String> {
         .join(" / "))
 }
 
+/// The last workload's files have just been deleted, and that slows syncs for a while.
+fn let_disk_rest() {
+    rustix::fs::sync();
+    std::thread::sleep(Duration::from_secs(10));
+}
+
 pub fn beside_nats() -> Outcome {
     println!(
         "| Workload | Martlet | NATS | Ratio | CPU per delivery: Martlet | NATS | Latency in ms, p50 / p99 / p99.9: Martlet | NATS |\n|---|---|---|---|---|---|---|---|"
     );
     let mut rows = Vec::new();
     for workload in workloads(&WORKLOADS) {
+        let_disk_rest();
         let (martlet, nats) = (brokers::martlet(workload)?, brokers::nats(workload)?);
         let latencies = [latency(&martlet, workload)?, latency(&nats, workload)?];
         let [own, other] = Runs::of([&martlet, &nats], workload, RUNS)?;
