@@ -1,46 +1,49 @@
 //! Martlet, a clustered publish/subscribe broker.
 //!
-//! [`client`] and [`proto::v1`] are the library that programs may rely on. The other modules are the
-//! router's own parts, public for its tests and benchmarks.
+//! [`client`] and [`proto::v1`] are the library that programs may rely on. Both are re-exports of
+//! the crate `martlet-client`, and a program that depends on that crate alone builds no RocksDB.
+//!
+//! The other modules are the router's own parts, public only for its tests and benchmarks.
+//! `make doc` renders them, and `docs/architecture.md` says how they fit together.
 
-pub mod client;
+pub use martlet_client as client;
 pub mod proto;
 
-#[doc(hidden)]
+#[cfg_attr(not(internal_docs), doc(hidden))]
 pub mod access;
 mod admin;
-#[doc(hidden)]
+#[cfg_attr(not(internal_docs), doc(hidden))]
 pub mod broker;
-mod cause;
-mod challenge;
-#[doc(hidden)]
+#[cfg_attr(not(internal_docs), doc(hidden))]
 pub mod cli;
-#[doc(hidden)]
+#[cfg_attr(not(internal_docs), doc(hidden))]
 pub mod config;
-mod dial;
-mod listen;
-#[doc(hidden)]
+mod memory;
+#[cfg_attr(not(internal_docs), doc(hidden))]
 pub mod message;
-#[doc(hidden)]
+#[cfg_attr(not(internal_docs), doc(hidden))]
 pub mod names;
-#[doc(hidden)]
+#[cfg_attr(not(internal_docs), doc(hidden))]
 pub mod network;
 mod passwords;
-#[doc(hidden)]
+#[cfg_attr(not(internal_docs), doc(hidden))]
 pub mod protocol;
-#[doc(hidden)]
+#[cfg_attr(not(internal_docs), doc(hidden))]
 pub mod replica;
-#[doc(hidden)]
+#[cfg_attr(not(internal_docs), doc(hidden))]
 pub mod router;
-#[doc(hidden)]
+#[cfg_attr(not(internal_docs), doc(hidden))]
 pub mod selector;
-#[doc(hidden)]
+#[cfg_attr(not(internal_docs), doc(hidden))]
 pub mod store;
 mod tasks;
 #[cfg(test)]
 mod testing;
 mod text;
-#[doc(hidden)]
+#[cfg_attr(not(internal_docs), doc(hidden))]
 pub mod tls;
-#[doc(hidden)]
+#[cfg_attr(not(internal_docs), doc(hidden))]
 pub mod topic;
+mod transport;
+
+use martlet_client::cause;

@@ -1,3 +1,5 @@
+//! The `martlet` binary. Its commands are in [`martlet::cli`].
+
 fn main() -> std::process::ExitCode {
     martlet::cli::main()
 }

@@ -6,6 +6,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use tracing::{Instrument, Span};
 
+/// A group of Tokio tasks. A clone is a handle to the same group.
 #[derive(Clone)]
 pub struct Tasks {
     stopping: CancellationToken,
@@ -18,12 +19,14 @@ impl Tasks {
         Self { stopping: CancellationToken::new(), tracker: TaskTracker::new(), span }
     }
 
-    /// A group that stops with this one, or on its own.
+    /// A group that stops when this one does, and can also be cancelled alone. The two share one
+    /// list of tasks to wait for.
     pub fn child(&self) -> Self {
         Self { stopping: self.stopping.child_token(), ..self.clone() }
     }
 
-    /// As `child`, but stopping it waits for its own tasks only.
+    /// As [`Self::child`], but with its own list: stopping either group waits only for its own
+    /// tasks.
     pub fn separate(&self) -> Self {
         Self { tracker: TaskTracker::new(), ..self.child() }
     }
@@ -32,17 +35,18 @@ impl Tasks {
         self.stopping.is_cancelled()
     }
 
-    /// Runs a task that is dropped, wherever it is, when the group stops.
+    /// Runs a task that is dropped, at whichever `await` it has reached, when the group stops.
     pub fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
         let stopping = self.stopping.clone();
         self.spawn_graceful(async move { _ = stopping.run_until_cancelled(task).await });
     }
 
-    /// Runs a task that watches [`Self::stopping`] itself.
+    /// Runs a task that watches [`Self::stopping`] and ends by itself.
     pub fn spawn_graceful(&self, task: impl Future<Output = ()> + Send + 'static) {
         self.tracker.spawn(task.instrument(self.span.clone()));
     }
 
+    /// Completes when the group is told to stop.
     pub fn stopping(&self) -> impl Future<Output = ()> + Send + use<> {
         self.stopping.clone().cancelled_owned()
     }
@@ -51,6 +55,7 @@ impl Tasks {
         &self.span
     }
 
+    /// Tells every task to stop, without waiting.
     pub fn cancel(&self) {
         self.stopping.cancel();
     }

@@ -1,8 +1,8 @@
-//! Users' text, as logs, errors and terminals show it.
+//! Making users' text safe to show in logs, errors and terminals.
 
 use std::borrow::Cow;
 
-/// Enough of a user's text to recognise it by.
+/// The first 80 characters of a user's text, which are enough to recognise it.
 pub fn excerpt(text: &str) -> Cow<'_, str> {
     match text.char_indices().nth(80) {
         Some((end, _)) => format!("{}...", &text[..end]).into(),
@@ -10,8 +10,8 @@ pub fn excerpt(text: &str) -> Cow<'_, str> {
     }
 }
 
-/// With its control characters shown, so that a terminal does not obey them.
-pub fn plain(text: &str) -> String {
+/// Escapes control characters, so that a terminal shows them and does not obey them.
+pub fn escape_controls(text: &str) -> String {
     text.chars()
         .map(|c| if c.is_control() { c.escape_debug().to_string() } else { c.to_string() })
         .collect()

@@ -3,16 +3,18 @@
 use std::fs::{self, File};
 
 use crate::brokers::{self, Broker};
+use crate::figures::rate;
+use crate::outcome::Outcome;
 use crate::peers::Runs;
 use crate::peers::STREAM;
 use crate::process::{Router, free_ports, listener};
-use crate::{Outcome, rate};
 
 const RULES: usize = 1000;
-/// The two routers take turns, so that the machine's moods fall on both.
-const TURNS: usize = 15;
+/// The two routers take turns, so that changes in the machine's speed affect both.
+const RUNS_EACH: usize = 15;
 
-/// Every record and policy is for the generator's group, and all but the last policy miss its topics.
+/// Starts a router with [`RULES`] policies and as many authority records. All are for the
+/// generator's group, and only the last policy matches its topics.
 fn secured() -> Outcome<Broker> {
     let policy = |number: usize| {
         let topic = if number == RULES { "t*".into() } else { format!("*/{number}/${{UserID}}") };
@@ -44,14 +46,18 @@ fn secured() -> Outcome<Broker> {
 }
 
 pub fn run() -> Outcome {
-    let [open, secured] = Runs::of([&brokers::martlet(STREAM)?, &secured()?], STREAM, TURNS)?
-        .map(|own| (own.figure(), own.cpu_ns()));
+    let [open, secured] = Runs::of([&brokers::martlet(STREAM)?, &secured()?], STREAM, RUNS_EACH)?
+        .map(|runs| (runs.figure(), runs.cpu_ns()));
     println!("| Router | stream | CPU per delivery | Against no rules |\n|---|---|---|---|");
-    for (name, own) in [
+    for (name, (per_second, cpu_ns)) in [
         ("Authentication off, no rules", open),
         ("Authentication on, 1,000 policies, 1,000 authority records", secured),
     ] {
-        println!("| {name} | {} | {:.0} ns | {:.0}% |", rate(own.0), own.1, 100.0 * own.0 / open.0);
+        println!(
+            "| {name} | {} | {cpu_ns:.0} ns | {:.0}% |",
+            rate(per_second),
+            100.0 * per_second / open.0
+        );
     }
     Ok(())
 }

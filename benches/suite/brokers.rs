@@ -9,16 +9,17 @@ use std::time::Duration;
 use serde_json::json;
 use tempfile::TempDir;
 
-use crate::Outcome;
 use crate::load::Workload;
+use crate::outcome::Outcome;
 use crate::process::{Process, Router, free_ports, listener, scratch, wait_until};
 use crate::wire::Protocol;
 
 const QUEUES: usize = 64;
 
+/// A broker under test: one or more processes, which are killed when it is dropped.
 pub struct Broker {
     pub protocol: Protocol,
-    /// For publishers and for subscribers, which differ across a link.
+    /// The publishers' port and the subscribers' port. They differ when a link lies between them.
     pub ports: [u16; 2],
     pub user: Option<&'static str>,
     pub processes: Vec<Process>,
@@ -42,7 +43,7 @@ impl Broker {
         Self { protocol, ports, user: None, processes, topics: 0.into(), _folders }
     }
 
-    /// Over AMQP, the first [`QUEUES`] of these are queues.
+    /// Returns a topic that no run has used. Over AMQP and SMQP, the first [`QUEUES`] of these name queues.
     pub fn new_topic(&self) -> String {
         format!("t{}", self.topics.fetch_add(1, Ordering::Relaxed))
     }
@@ -93,6 +94,14 @@ pub fn martlet_over_grpc(_: Workload) -> Outcome<Broker> {
 }
 
 pub fn martlet_over_amqp(_: Workload) -> Outcome<Broker> {
+    martlet_with_queues("amqp", Protocol::Amqp(""))
+}
+
+pub fn martlet_over_smqp(_: Workload) -> Outcome<Broker> {
+    martlet_with_queues("jms", Protocol::Smqp)
+}
+
+fn martlet_with_queues(swiftlet: &str, protocol: Protocol) -> Outcome<Broker> {
     let ([port], queues) = (
         free_ports()?,
         String::from_iter((0..QUEUES).map(|number| format!("<queue name='t{number}'/>"))),
@@ -101,13 +110,14 @@ pub fn martlet_over_amqp(_: Workload) -> Outcome<Broker> {
         "r",
         &format!(
             "{}<swiftlet name='sys$queuemanager'><queues>{queues}</queues></swiftlet>",
-            listener("amqp", port, "")
+            listener(swiftlet, port, "")
         ),
     )?;
-    Ok(Broker { protocol: Protocol::Amqp(""), ..Broker::of(vec![router], [port; 2]) })
+    Ok(Broker { protocol, ..Broker::of(vec![router], [port; 2]) })
 }
 
-/// Two servers are a cluster, or with JetStream a leaf node and the hub that has the streams.
+/// Starts NATS. For a linked workload its two servers are a cluster, or with JetStream a leaf node
+/// and the hub that has the streams.
 pub fn nats(workload: Workload) -> Outcome<Broker> {
     let (folder, [first, second, link, other_link]) = (scratch()?, free_ports()?);
     let start = |port: u16, settings: String| {
@@ -124,17 +134,18 @@ pub fn nats(workload: Workload) -> Outcome<Broker> {
     let jetstream = format!("jetstream {{ store_dir: {:?} }}\n", folder.path());
     let [hub, edge] = match workload.durable {
         true => [format!("{jetstream}leafnodes {{ listen: 127.0.0.1:{link} }}"), format!("leafnodes {{ remotes: [{{ url: \"nats://127.0.0.1:{link}\" }}] }}")],
-        false => [(link, other_link), (other_link, link)].map(|(own, other)| format!("cluster {{ name: c, listen: 127.0.0.1:{own}, routes: [\"nats://127.0.0.1:{other}\"] }}")),
+        false => [(link, other_link), (other_link, link)].map(|(listen, other)| format!("cluster {{ name: c, listen: 127.0.0.1:{listen}, routes: [\"nats://127.0.0.1:{other}\"] }}")),
     };
     let (clients, routes) =
         ([second, first, free_ports::<1>()?[0]], [link, other_link, free_ports::<1>()?[0]]);
     let member = |index: usize| {
-        let (own, routes) = (routes[index], routes.map(|port| format!("nats://127.0.0.1:{port}")));
+        let (listen, routes) =
+            (routes[index], routes.map(|port| format!("nats://127.0.0.1:{port}")));
         let store = folder.path().join(index.to_string());
         start(
             clients[index],
             format!(
-                "server_name: n{index}\njetstream {{ store_dir: {store:?} }}\ncluster {{ name: c, listen: 127.0.0.1:{own}, routes: {routes:?} }}"
+                "server_name: n{index}\njetstream {{ store_dir: {store:?} }}\ncluster {{ name: c, listen: 127.0.0.1:{listen}, routes: {routes:?} }}"
             ),
         )
     };
@@ -176,7 +187,7 @@ pub fn rabbitmq(_: Workload) -> Outcome<Broker> {
     start_rabbitmq(Protocol::Mqtt)
 }
 
-/// With classic queues, which are its fastest.
+/// Uses classic queues, which are RabbitMQ's fastest.
 pub fn rabbitmq_over_amqp(_: Workload) -> Outcome<Broker> {
     start_rabbitmq(Protocol::Amqp("/queues/"))
 }
@@ -197,7 +208,7 @@ fn start_rabbitmq(protocol: Protocol) -> Outcome<Broker> {
     distribution.listener.interface = 127.0.0.1\nload_definitions = {}\n",
         write(&folder, "definitions.json", &definitions.to_string())?.display()
     );
-    // Started here, so that RabbitMQ does not leave one of its own running.
+    // Erlang's port mapper is started here, since one that RabbitMQ started would outlive it.
     let names = Process::listening(
         Command::new(peer("bin/epmd")).args([
             "-address",
@@ -221,9 +232,9 @@ fn start_rabbitmq(protocol: Protocol) -> Outcome<Broker> {
             ("ERL_EPMD_PORT", names_port.to_string()),
             ("RABBITMQ_DIST_PORT", cluster_port.to_string()),
         ])
-        // With the second, its script becomes the server and does not start it as a child.
+        // With RUNNING_UNDER_SYSTEMD, the script becomes the server and starts no child.
         .envs([("RABBITMQ_NODENAME", "bench@localhost"), ("RUNNING_UNDER_SYSTEMD", "true")]);
-    // It listens for MQTT before it has its users, and for AMQP last of all.
+    // RabbitMQ listens for MQTT before it has loaded its users, so wait for AMQP, which is last.
     Ok(Broker::new(
         protocol,
         [port; 2],

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::Outcome;
+use crate::outcome::Outcome;
 
 const LEFT: f64 = 160.0;
 const BARS_WIDTH: f64 = 460.0;
@@ -15,7 +15,7 @@ pub struct Row {
     pub figures: [String; 2],
 }
 
-/// Returns the file that it is in.
+/// Writes the chart as SVG, and returns its path.
 pub fn draw(rows: &[Row]) -> Outcome<PathBuf> {
     let unit = BARS_WIDTH / rows.iter().map(|row| row.times).fold(1.0, f64::max);
     let bar = |top: usize, times: f64, colour: &str, label: String| {
@@ -31,7 +31,7 @@ pub fn draw(rows: &[Row]) -> Outcome<PathBuf> {
          <rect width='100%' height='100%' fill='#fff'/>\n\
          <text x='{LEFT}' y='22' font-size='14' font-weight='bold'>Speed as a multiple of NATS's in the same run</text>\n"
     );
-    for (top, Row { name, times, figures: [own, other] }) in
+    for (top, Row { name, times, figures: [martlet, nats] }) in
         (ROW_HEIGHT..).step_by(ROW_HEIGHT).zip(rows)
     {
         svg += &format!(
@@ -39,8 +39,8 @@ pub fn draw(rows: &[Row]) -> Outcome<PathBuf> {
             LEFT - 10.0,
             top + 20
         );
-        svg += &bar(top, *times, "#1f6feb", format!("Martlet {own}, {times:.1}×"));
-        svg += &bar(top + 16, 1.0, "#b1b8c0", format!("NATS {other}"));
+        svg += &bar(top, *times, "#1f6feb", format!("Martlet {martlet}, {times:.1}×"));
+        svg += &bar(top + 16, 1.0, "#b1b8c0", format!("NATS {nats}"));
     }
     let file = Path::new(env!("CARGO_TARGET_TMPDIR")).join("performance.svg");
     std::fs::write(&file, svg + "</svg>\n")?;

@@ -5,8 +5,9 @@ use std::time::{Duration, Instant};
 
 use martlet::client::{Client, Message};
 
-use crate::process::{Process, Router};
-use crate::{Outcome, median, rate};
+use crate::figures::{median, rate};
+use crate::outcome::Outcome;
+use crate::process::{Leadership, Process, Router};
 
 const KILLS: usize = 20;
 
@@ -23,7 +24,7 @@ pub fn run() -> Outcome {
         }
         let mut pauses = Vec::new();
         for _ in 0..KILLS {
-            let leader = routers[0].settle()?.0;
+            let leader = routers[0].wait_for_all_voters()?.leader;
             runtime.block_on(publisher.publish(Message::new("t", "before")))?;
             let killed = Instant::now();
             routers[leader].process.kill();
@@ -38,14 +39,14 @@ pub fn run() -> Outcome {
             slowest.as_secs_f64()
         );
     }
-    let (leader, term) = routers[0].settle()?;
+    let Leadership { leader, term } = routers[0].wait_for_all_voters()?;
     let flood = "bench --topic flood --persistence no --duration 60s";
     let _flood = Process::spawn(&mut routers[(leader + 1) % 3].command(flood))?;
     let synced = routers[leader].bench("--duration 60s --in-flight 8192")?;
     println!(
         "\nElections in a minute of {} persistent messages a second, beside a flood through a follower: {}",
         rate(synced),
-        routers[0].settle()?.1 - term
+        routers[0].wait_for_all_voters()?.term - term
     );
     Ok(())
 }

@@ -1,13 +1,14 @@
-//! Martlet beside itself as it grows.
+//! What idle connections and unrelated subscriptions cost, against a router that has none.
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
+use crate::brokers;
+use crate::outcome::Outcome;
 use crate::peers::{Runs, STREAM};
-use crate::wire::{Caller, Connection, Protocol};
-use crate::{Outcome, brokers};
+use crate::wire::{ClientSpec, Connection, Protocol, Role};
 
 const IDLE: usize = 10_000;
-const TURNS: usize = 9;
+const RUNS_EACH: usize = 9;
 
 pub fn run() -> Outcome {
     let open_files = getrlimit(Resource::Nofile).maximum;
@@ -15,7 +16,7 @@ pub fn run() -> Outcome {
     let (runtime, plain, grown) =
         (tokio::runtime::Runtime::new()?, brokers::martlet(STREAM)?, brokers::martlet(STREAM)?);
     let connect = |name: &str| {
-        let caller = Caller {
+        let client = ClientSpec {
             protocol: Protocol::Mqtt,
             port: grown.ports[0],
             user: None,
@@ -24,7 +25,7 @@ pub fn run() -> Outcome {
             copies: 0,
             buffer_bytes: 64,
         };
-        runtime.block_on(Connection::open(caller, false))
+        runtime.block_on(Connection::open(client, Role::Publisher))
     };
     println!("| Growth | Result |\n|---|---|");
     let before_mib = grown.processes[0].memory_mib("VmRSS")?;
@@ -38,7 +39,7 @@ pub fn run() -> Outcome {
     (0..100_000).try_for_each(|number| {
         runtime.block_on(bystander.add_mqtt_filter(&format!("other{number}/+")))
     })?;
-    let [alone, beside] = Runs::of([&plain, &grown], STREAM, TURNS)?;
+    let [alone, beside] = Runs::of([&plain, &grown], STREAM, RUNS_EACH)?;
     println!(
         "| 100,000 subscriptions that do not match, each under its own root topic | stream at {:.0}% |",
         100.0 * beside.figure() / alone.figure()

@@ -9,45 +9,53 @@ use rand::Rng;
 use tokio::sync::Notify;
 use tokio::task::{JoinSet, LocalSet};
 
-use crate::Outcome;
 use crate::brokers::Broker;
-use crate::wire::{Caller, Connection, Event, Protocol};
+use crate::outcome::Outcome;
+use crate::wire::{ClientSpec, Connection, Envelope, Event, Protocol, Role};
 
 const WARM_UP: Duration = Duration::from_millis(300);
 const MAX_UNACKNOWLEDGED: u64 = 256;
-const MAX_WRITE: u64 = 1024;
+const MAX_MESSAGES_PER_WRITE: u64 = 1024;
 const BUFFER_BYTES: usize = 256 << 10;
 
+/// One row of a benchmark: the load, and the arrangement of the brokers.
 #[derive(Clone, Copy)]
 pub struct Workload {
     pub name: &'static str,
-    /// Each has its own topic, and that many subscribers.
+    /// Each publisher has its own topic.
     pub publishers: usize,
+    /// How many subscribers each topic has.
     pub subscribers: usize,
+    /// The bytes in a payload.
     pub size: usize,
     pub durable: bool,
-    pub ahead: u64,
+    /// How many messages a publisher may be ahead of its slowest subscriber.
+    pub max_ahead: u64,
+    /// Publishers and subscribers are on two linked brokers.
     pub linked: bool,
     pub replicated: bool,
-    /// Deliveries a second. With none, it is as many as there can be.
+    /// A fixed number of deliveries a second, or `None` for as many as the broker can do.
     pub offered: Option<f64>,
     pub time: Duration,
 }
 
 impl Workload {
+    /// Whether the latency of each delivery is recorded.
     fn is_timed(self) -> bool {
-        self.offered.is_some() || self.ahead == 1
+        self.offered.is_some() || self.max_ahead == 1
     }
 }
 
+/// The result of one run.
 pub struct Measurement {
     pub per_second: f64,
+    /// The broker's processor time for each delivery.
     pub cpu_ns: f64,
-    /// Of each delivery, in order, if the load is fixed or one message at a time.
+    /// The latencies, sorted. It is empty unless the rate is fixed or one message is sent at a time.
     pub micros: Vec<f64>,
 }
 
-/// What one publisher and its subscribers know of each other.
+/// The counts that one publisher and its subscribers share.
 #[derive(Default)]
 struct Progress {
     received: Vec<Cell<u64>>,
@@ -56,6 +64,16 @@ struct Progress {
     micros: RefCell<Vec<f64>>,
 }
 
+/// The totals at one moment of a run.
+struct Snapshot {
+    time: Instant,
+    cpu: Duration,
+    delivered: u64,
+    /// The latencies since the previous snapshot.
+    micros: Vec<f64>,
+}
+
+/// Runs a workload once, after a warm-up.
 pub fn measure(broker: &Broker, workload: Workload) -> Outcome<Measurement> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     LocalSet::new().block_on(&runtime, async {
@@ -70,7 +88,7 @@ pub fn measure(broker: &Broker, workload: Workload) -> Outcome<Measurement> {
                 broker.new_topic(),
                 u8::from(workload.durable) + 2 * u8::from(workload.replicated),
             );
-            let caller = Caller {
+            let client = ClientSpec {
                 protocol: broker.protocol,
                 port: broker.ports[1],
                 user: broker.user,
@@ -80,23 +98,25 @@ pub fn measure(broker: &Broker, workload: Workload) -> Outcome<Measurement> {
                 buffer_bytes: BUFFER_BYTES,
             };
             for number in 0..workload.subscribers {
-                let connection =
-                    Connection::open(Caller { name: &format!("{topic}s{number}"), ..caller }, true)
-                        .await?;
+                let connection = Connection::open(
+                    ClientSpec { name: &format!("{topic}s{number}"), ..client },
+                    Role::Subscriber,
+                )
+                .await?;
                 tasks.spawn_local(subscribe(
                     connection,
                     Run { protocol: broker.protocol, workload, progress: progress.clone(), epoch },
                     number,
                 ));
             }
-            let caller = Caller { port: broker.ports[0], name: &format!("{topic}p"), ..caller };
+            let client = ClientSpec { port: broker.ports[0], name: &format!("{topic}p"), ..client };
             let run =
                 Run { protocol: broker.protocol, workload, progress: progress.clone(), epoch };
             publishers.push(publish(
-                Connection::open(caller, false).await?,
+                Connection::open(client, Role::Publisher).await?,
                 run,
                 topic.clone(),
-                caller.envelope(workload.size),
+                client.envelope(workload.size),
             ));
             all.push(progress);
         }
@@ -109,21 +129,21 @@ pub fn measure(broker: &Broker, workload: Workload) -> Outcome<Measurement> {
                 ended??;
             }
             let micros: Vec<f64> = all.iter().flat_map(|progress| progress.micros.take()).collect();
-            Outcome::Ok((
-                Instant::now(),
-                broker.cpu()?,
-                all.iter().flat_map(|progress| &progress.received).map(Cell::get).sum::<u64>(),
+            Outcome::Ok(Snapshot {
+                time: Instant::now(),
+                cpu: broker.cpu()?,
+                delivered: all.iter().flat_map(|progress| &progress.received).map(Cell::get).sum(),
                 micros,
-            ))
+            })
         };
-        let (start, (time, cpu, count, mut micros)) =
-            (after(WARM_UP).await?, after(workload.time).await?);
-        let delivered = (count - start.2) as f64;
-        micros.sort_by(f64::total_cmp);
+        let start = after(WARM_UP).await?;
+        let mut end = after(workload.time).await?;
+        let delivered = (end.delivered - start.delivered) as f64;
+        end.micros.sort_by(f64::total_cmp);
         Ok(Measurement {
-            per_second: delivered / (time - start.0).as_secs_f64(),
-            cpu_ns: (cpu - start.1).as_nanos() as f64 / delivered,
-            micros,
+            per_second: delivered / (end.time - start.time).as_secs_f64(),
+            cpu_ns: (end.cpu - start.cpu).as_nanos() as f64 / delivered,
+            micros: end.micros,
         })
     })
 }
@@ -140,11 +160,12 @@ async fn publish(
     Connection { mut incoming, mut outgoing }: Connection,
     Run { protocol, workload, progress, epoch }: Run,
     topic: String,
-    (before, after): (Vec<u8>, &[u8]),
+    Envelope { prefix, suffix }: Envelope,
 ) -> Outcome {
-    let unless_told = if matches!(protocol, Protocol::Amqp(_)) { 0 } else { u64::MAX };
-    let (pinged, limits) = (Cell::new(false), Cell::new((unless_told, unless_told)));
-    let note = |event: Event<'_>| {
+    // Only AMQP makes a publisher wait for credit.
+    let initial_credit = if matches!(protocol, Protocol::Amqp(_)) { 0 } else { u64::MAX };
+    let (pinged, limits) = (Cell::new(false), Cell::new((initial_credit, initial_credit)));
+    let on_event = |event: Event<'_>| {
         match event {
             Event::Message(answer, _) if answer.starts_with(b"{\"error") => {
                 return Err(String::from_utf8_lossy(answer).into());
@@ -159,24 +180,24 @@ async fn publish(
     };
     let reading = async {
         loop {
-            incoming.read(note).await?;
+            incoming.read(on_event).await?;
             progress.changed.notify_one();
         }
     };
     let writing = async {
         // A ring of messages with random bodies, in which only the numbers are rewritten.
-        let (length, places) = (
-            before.len() + workload.size + after.len(),
-            if workload.durable { 4096 } else { MAX_WRITE },
+        let (length, ring_slots) = (
+            prefix.len() + workload.size + suffix.len(),
+            if workload.durable { 4096 } else { MAX_MESSAGES_PER_WRITE },
         );
         let mut ring =
-            [&before, &vec![0; workload.size][..], after].concat().repeat(places as usize);
+            [&prefix, &vec![0; workload.size][..], suffix].concat().repeat(ring_slots as usize);
         ring.chunks_mut(length).for_each(|message| {
-            rand::rng().fill_bytes(&mut message[before.len()..][..workload.size])
+            rand::rng().fill_bytes(&mut message[prefix.len()..][..workload.size])
         });
         let (start, mut sent, mut due, mut due_at) = (Instant::now(), 0, 0, Duration::ZERO);
         loop {
-            // One that cannot be sent when it is due counts as late from then on.
+            // A message that cannot be sent when it is due counts as late from then on.
             match workload
                 .offered
                 .map(|rate| rate / (workload.publishers * workload.subscribers) as f64)
@@ -204,18 +225,22 @@ async fn publish(
             } else {
                 u64::MAX
             };
-            let limit = [slowest + workload.ahead, unacknowledged, limits.get().0, limits.get().1]
-                .into_iter()
-                .fold(due, u64::min);
-            let count = limit.saturating_sub(sent).min(MAX_WRITE).min(places - sent % places);
+            let limit =
+                [slowest + workload.max_ahead, unacknowledged, limits.get().0, limits.get().1]
+                    .into_iter()
+                    .fold(due, u64::min);
+            let count = limit
+                .saturating_sub(sent)
+                .min(MAX_MESSAGES_PER_WRITE)
+                .min(ring_slots - sent % ring_slots);
             if count == 0 {
                 progress.changed.notified().await;
                 continue;
             }
             let messages =
-                &mut ring[(sent % places) as usize * length..][..count as usize * length];
+                &mut ring[(sent % ring_slots) as usize * length..][..count as usize * length];
             for message in messages.chunks_mut(length) {
-                let (envelope, payload) = message.split_at_mut(before.len());
+                let (envelope, payload) = message.split_at_mut(prefix.len());
                 payload[..16]
                     .copy_from_slice(&(due_at.as_nanos() << 64 | u128::from(sent)).to_le_bytes());
                 protocol.number(envelope, sent, workload.durable);
@@ -241,15 +266,15 @@ async fn subscribe(
     let (mut due, mut acks) = (0u64, Vec::new());
     loop {
         let (mut pinged, first) = (false, due);
-        let note = |event: Event<'_>| {
+        let on_event = |event: Event<'_>| {
             pinged |= matches!(event, Event::Ping);
             let Event::Message(payload, token) = event else { return Ok(()) };
             let head = payload
                 .first_chunk()
                 .filter(|_| payload.len() == workload.size)
-                .map(|own| u128::from_le_bytes(*own));
+                .map(|head| u128::from_le_bytes(*head));
             let head = head
-                .filter(|own| *own as u64 == due)
+                .filter(|head| *head as u64 == due)
                 .ok_or_else(|| format!("another message came when {due} was due"))?;
             due += 1;
             if workload.is_timed() {
@@ -263,7 +288,7 @@ async fn subscribe(
             }
             Ok(())
         };
-        connection.incoming.read(note).await?;
+        connection.incoming.read(on_event).await?;
         protocol.acknowledge_all(first..if workload.durable { due } else { first }, &mut acks);
         acks.extend(if pinged { &b"PONG\r\n"[..] } else { b"" });
         connection.outgoing.write(&acks).await?;

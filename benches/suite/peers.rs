@@ -3,8 +3,10 @@
 use std::time::Duration;
 
 use crate::brokers::{self, Broker};
+use crate::chart;
+use crate::figures::{self, median, rate};
 use crate::load::{Measurement, Workload, measure};
-use crate::{Outcome, chart, median, rate};
+use crate::outcome::Outcome;
 
 pub const STREAM: Workload = Workload {
     name: "stream",
@@ -12,7 +14,7 @@ pub const STREAM: Workload = Workload {
     subscribers: 1,
     size: 128,
     durable: false,
-    ahead: 8192,
+    max_ahead: 8192,
     linked: false,
     replicated: false,
     offered: None,
@@ -21,13 +23,13 @@ pub const STREAM: Workload = Workload {
 pub const DURABLE: Workload = Workload { name: "durable", size: 256, durable: true, ..STREAM };
 const WORKLOADS: [Workload; 8] = [
     STREAM,
-    Workload { name: "fan-out", publishers: 1, subscribers: 64, ahead: 2048, ..STREAM },
+    Workload { name: "fan-out", publishers: 1, subscribers: 64, max_ahead: 2048, ..STREAM },
     DURABLE,
     Workload { name: "durable fan-out", publishers: 1, subscribers: 16, ..DURABLE },
     Workload { name: "two routers, stream", linked: true, ..STREAM },
     Workload { name: "two routers, durable", linked: true, ..DURABLE },
     Workload { name: "replicated", replicated: true, ..DURABLE },
-    Workload { name: "round trip", publishers: 1, ahead: 1, ..STREAM },
+    Workload { name: "round trip", publishers: 1, max_ahead: 1, ..STREAM },
 ];
 /// Deliveries a second at which latency is measured. Martlet and NATS keep up with it in every row.
 const OFFERED: f64 = 10_000.0;
@@ -35,11 +37,11 @@ const RUNS: usize = 5;
 
 type Start = fn(Workload) -> Outcome<Broker>;
 
-/// Those that `WORKLOAD` names, or all.
+/// Returns the workloads that the variable `WORKLOAD` names, or all if it is not set.
 fn workloads(all: &[Workload]) -> impl Iterator<Item = Workload> {
     let wanted = std::env::var("WORKLOAD").ok();
-    all.iter().copied().filter(move |own| {
-        wanted.as_ref().is_none_or(|wanted| wanted.split('+').any(|name| name == own.name))
+    all.iter().copied().filter(move |workload| {
+        wanted.as_ref().is_none_or(|wanted| wanted.split('+').any(|name| name == workload.name))
     })
 }
 
@@ -51,7 +53,7 @@ fn percentile(micros: &[f64], share: f64) -> f64 {
 pub struct Runs(Vec<Measurement>);
 
 impl Runs {
-    /// The brokers take turns, so that the machine's moods fall on all.
+    /// The brokers take turns, so that changes in the machine's speed affect all.
     pub fn of<const N: usize>(
         brokers: [&Broker; N],
         workload: Workload,
@@ -64,7 +66,7 @@ impl Runs {
         Ok(all)
     }
 
-    /// Rates, or the times of a round trip.
+    /// Returns each run's rate, or its median latency if the workload is a round trip.
     fn figures(&self) -> Vec<f64> {
         self.0
             .iter()
@@ -96,7 +98,7 @@ impl Runs {
         }
     }
 
-    /// How many times as fast as the other.
+    /// Returns how many times as fast as `other` these runs were.
     fn times(&self, other: &Self) -> f64 {
         if self.0[0].micros.is_empty() {
             self.figure() / other.figure()
@@ -113,26 +115,26 @@ impl Runs {
         )
     }
 
-    /// With half the distance from the least to the greatest.
+    /// Formats the median, with half the distance from the least figure to the greatest.
     fn show(&self) -> String {
-        let (least, most) = self
-            .figures()
-            .into_iter()
-            .fold((f64::MAX, 0.0f64), |(least, most), own| (least.min(own), most.max(own)));
+        let (least, most) =
+            self.figures().into_iter().fold((f64::MAX, 0.0f64), |(least, most), figure| {
+                (least.min(figure), most.max(figure))
+            });
         format!("{} ±{:.0}%", self.show_figure(), 50.0 * (most - least) / self.figure())
     }
 }
 
-/// A round trip is its own load.
+/// Measures latency at the rate [`OFFERED`], or at its natural pace for a round trip.
 fn latency(broker: &Broker, workload: Workload) -> Outcome<String> {
-    let offered = (workload.ahead > 1).then_some(OFFERED);
+    let offered = (workload.max_ahead > 1).then_some(OFFERED);
     let micros = measure(broker, Workload { offered, time: 2 * workload.time, ..workload })?.micros;
     Ok([0.5, 0.99, 0.999]
         .map(|share| format!("{:.2}", percentile(&micros, share) / 1e3))
         .join(" / "))
 }
 
-/// The last workload's files have just been deleted, and that slows syncs for a while.
+/// Waits, since deleting the last workload's files slows syncs for a while.
 fn let_disk_rest() {
     rustix::fs::sync();
     std::thread::sleep(Duration::from_secs(10));
@@ -147,19 +149,19 @@ pub fn beside_nats() -> Outcome {
         let_disk_rest();
         let (martlet, nats) = (brokers::martlet(workload)?, brokers::nats(workload)?);
         let latencies = [latency(&martlet, workload)?, latency(&nats, workload)?];
-        let [own, other] = Runs::of([&martlet, &nats], workload, RUNS)?;
-        let ratio = own.show_ratio(&other);
+        let [ours, other] = Runs::of([&martlet, &nats], workload, RUNS)?;
+        let ratio = ours.show_ratio(&other);
         rows.push(chart::Row {
             name: workload.name,
-            times: own.times(&other),
-            figures: [own.show_figure(), other.show_figure()],
+            times: ours.times(&other),
+            figures: [ours.show_figure(), other.show_figure()],
         });
         println!(
             "| {} | {} | {} | {ratio} | {:.0} ns | {:.0} ns | {} |",
             workload.name,
-            own.show(),
+            ours.show(),
             other.show(),
-            own.cpu_ns(),
+            ours.cpu_ns(),
             other.cpu_ns(),
             latencies.join(" | ")
         );
@@ -172,21 +174,23 @@ pub fn others() -> Outcome {
     println!(
         "| Workload | Peer | Its figure | Martlet | Ratio | Its CPU per delivery | Its latency in ms, p50 / p99 / p99.9 |\n|---|---|---|---|---|---|---|"
     );
-    for workload in workloads(&WORKLOADS).filter(|own| !own.linked && !own.replicated) {
-        // One at a time, since the slow ones go on working off a run.
-        let [own] = Runs::of([&brokers::martlet(workload)?], workload, crate::RUNS)?;
+    for workload in
+        workloads(&WORKLOADS).filter(|workload| !workload.linked && !workload.replicated)
+    {
+        // One broker at a time, since a slow broker is still busy after its run has ended.
+        let [ours] = Runs::of([&brokers::martlet(workload)?], workload, figures::RUNS)?;
         for (name, start) in
             [("Mosquitto", brokers::mosquitto as Start), ("RabbitMQ", brokers::rabbitmq)]
         {
             let broker = start(workload)?;
             let latency = latency(&broker, workload)?;
-            let [other] = Runs::of([&broker], workload, crate::RUNS)?;
+            let [other] = Runs::of([&broker], workload, figures::RUNS)?;
             println!(
                 "| {} | {name} | {} | {} | {} | {:.0} ns | {latency} |",
                 workload.name,
                 other.show(),
-                own.show(),
-                own.show_ratio(&other),
+                ours.show(),
+                ours.show_ratio(&other),
                 other.cpu_ns()
             );
         }
@@ -200,15 +204,15 @@ fn compare(names: [&str; 2], starts: [Start; 2], all: &[Workload]) -> Outcome {
         names[0], names[1]
     );
     for workload in workloads(all) {
-        let [own, other] =
+        let [ours, other] =
             Runs::of([&starts[0](workload)?, &starts[1](workload)?], workload, RUNS)?;
         println!(
             "| {} | {} | {} | {:.2}× | {:.0} ns | {:.0} ns |",
             workload.name,
-            own.show(),
+            ours.show(),
             other.show(),
-            own.figure() / other.figure(),
-            own.cpu_ns(),
+            ours.figure() / other.figure(),
+            ours.cpu_ns(),
             other.cpu_ns()
         );
     }
@@ -219,6 +223,14 @@ pub fn amqp() -> Outcome {
     compare(
         ["Martlet", "RabbitMQ"],
         [brokers::martlet_over_amqp, brokers::rabbitmq_over_amqp],
+        &[STREAM, DURABLE],
+    )
+}
+
+pub fn smqp() -> Outcome {
+    compare(
+        ["SMQP", "AMQP"],
+        [brokers::martlet_over_smqp, brokers::martlet_over_amqp],
         &[STREAM, DURABLE],
     )
 }

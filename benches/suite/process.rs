@@ -9,11 +9,11 @@ use std::time::{Duration, Instant};
 use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::Outcome;
+use crate::outcome::Outcome;
 
 const BINARY: &str = env!("CARGO_BIN_EXE_martlet");
 
-/// On the build's disk, since `/tmp` may be memory, where a sync costs nothing.
+/// Makes a folder on the build's disk, since `/tmp` may be memory, where a sync costs nothing.
 pub fn scratch() -> Outcome<TempDir> {
     Ok(tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR"))?)
 }
@@ -43,7 +43,7 @@ pub fn folder_mib(folder: &Path) -> f64 {
     fs::read_dir(folder).into_iter().flatten().flatten().map(size).sum()
 }
 
-/// Killed when dropped.
+/// A child process, which is killed when this is dropped.
 pub struct Process(Child);
 
 impl Process {
@@ -51,6 +51,7 @@ impl Process {
         Ok(Self(command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).spawn()?))
     }
 
+    /// Spawns the command, and waits until `port` accepts connections.
     pub fn listening(command: &mut Command, port: u16) -> Outcome<Self> {
         let mut process = Self::spawn(command).map_err(|error| format!("{command:?}: {error}"))?;
         wait_until("a broker listened", || match process.0.try_wait()? {
@@ -65,7 +66,7 @@ impl Process {
         let _ = self.0.wait();
     }
 
-    /// User and system time so far.
+    /// Returns the user and system time that the process has used so far.
     pub fn cpu(&self) -> Outcome<Duration> {
         let stat = fs::read_to_string(format!("/proc/{}/stat", self.0.id()))?;
         let times =
@@ -100,6 +101,13 @@ pub struct Router {
     instance: Option<usize>,
 }
 
+/// Which instance of a replicated router leads, and in which term.
+pub struct Leadership {
+    pub leader: usize,
+    pub term: u64,
+}
+
+/// Renders a swiftlet with one listener on loopback, and with `more` as further content.
 pub fn listener(swiftlet: &str, port: u16, more: &str) -> String {
     format!(
         "<swiftlet name='sys${swiftlet}'><listeners><listener name='l' bindaddress='127.0.0.1' port='{port}'/></listeners>{more}</swiftlet>"
@@ -111,7 +119,7 @@ impl Router {
         Self::start_as(name, swiftlets, None)
     }
 
-    /// The three instances of one router, each with its own further swiftlets. The first leads.
+    /// Starts the three instances of one router, each with its own further swiftlets. The first leads.
     pub fn replicated(swiftlets: impl Fn(usize) -> String) -> Outcome<Vec<Self>> {
         let instance = |(index, port)| {
             format!("<instance name='{index}' hostname='127.0.0.1' port='{port}'/>")
@@ -123,26 +131,26 @@ impl Router {
         let routers =
             (0..3).map(|index| Self::start_as("r", &(swiftlets(index) + &controller), Some(index)));
         let routers: Vec<Self> = routers.collect::<Outcome<_>>()?;
-        routers[0].settle()?;
+        routers[0].wait_for_all_voters()?;
         routers[0].run("instance transfer 0")?;
         Ok(routers)
     }
 
-    /// Waits until all three instances vote and have read their stores. Returns the leader and the term.
-    pub fn settle(&self) -> Outcome<(usize, u64)> {
+    /// Waits until all three instances vote and have read their stores.
+    pub fn wait_for_all_voters(&self) -> Outcome<Leadership> {
         let mut listing = Value::Null;
         wait_until("three instances voted", || {
             listing = self.run("instance list --json").unwrap_or_default();
-            let votes = |own: &&Value| {
-                ["leader", "follower"].iter().any(|state| own["state"] == *state)
-                    && own["verified"] == true
+            let votes = |instance: &&Value| {
+                ["leader", "follower"].iter().any(|state| instance["state"] == *state)
+                    && instance["verified"] == true
             };
             Ok(listing["instances"].as_array().into_iter().flatten().filter(votes).count() == 3)
         })?;
-        Ok((
-            listing["leader"].as_str().ok_or("no leader")?.parse()?,
-            listing["term"].as_u64().ok_or("no term")?,
-        ))
+        Ok(Leadership {
+            leader: listing["leader"].as_str().ok_or("no leader")?.parse()?,
+            term: listing["term"].as_u64().ok_or("no term")?,
+        })
     }
 
     fn start_as(name: &str, swiftlets: &str, instance: Option<usize>) -> Outcome<Self> {
@@ -169,7 +177,7 @@ impl Router {
         )
     }
 
-    /// Kills it with SIGKILL if it still runs, and starts it again.
+    /// Kills the router with SIGKILL if it still runs, and starts it again.
     pub fn restart(&mut self) -> Outcome {
         self.process.kill();
         self.process = Self::launch(&self.folder, self.admin_port, self.instance)?;
@@ -180,7 +188,7 @@ impl Router {
         format!("127.0.0.1:{}", self.grpc_port)
     }
 
-    /// A command for this router, written with blanks between its arguments.
+    /// Makes a `martlet` command for this router. `arguments` is split at spaces.
     pub fn command(&self, arguments: &str) -> Command {
         let mut command = Command::new(BINARY);
         command
@@ -199,7 +207,7 @@ impl Router {
         Ok(serde_json::from_slice(&output.stdout).unwrap_or_default())
     }
 
-    /// `martlet bench`: acknowledged messages a second.
+    /// Runs `martlet bench`, and returns the acknowledged messages a second.
     pub fn bench(&self, options: &str) -> Outcome<f64> {
         Ok(self.run(&format!("bench --json {options}"))?["published_per_second"]
             .as_f64()

@@ -8,16 +8,17 @@ use std::time::Duration;
 use parking_lot::Mutex;
 
 use crate::brokers::Broker;
+use crate::figures::rate;
 use crate::load::{Workload, measure};
+use crate::outcome::Outcome;
 use crate::peers::DURABLE;
 use crate::process::{Router, folder_mib, free_ports, listener};
-use crate::wire::{Caller, Connection, Protocol};
-use crate::{Outcome, rate};
+use crate::wire::{ClientSpec, Connection, Protocol, Role};
 
 const MINUTES: u32 = 15;
 const CHURN_PAUSE: Duration = Duration::from_millis(10);
 
-/// Since they were last taken.
+/// The peaks and the count of the current minute.
 #[derive(Default)]
 struct Samples {
     resident_mib: f64,
@@ -57,7 +58,8 @@ pub fn run() -> Outcome {
     if kept == sent { Ok(()) } else { Err("messages were lost or repeated".into()) }
 }
 
-/// Each connection subscribes, sends the idle durable one message, and goes. Returns how many.
+/// Opens one connection after another. Each subscribes, sends the idle durable one message, and
+/// closes. Returns how many messages were sent.
 fn churn(
     broker: &Broker,
     folder: &Path,
@@ -68,7 +70,7 @@ fn churn(
         (tokio::runtime::Builder::new_current_thread().enable_all().build()?, 0);
     while !is_over.load(Ordering::Relaxed) {
         let name = &format!("churn{sent}");
-        let caller = Caller {
+        let client = ClientSpec {
             protocol: Protocol::Mqtt,
             port: broker.ports[0],
             user: None,
@@ -77,10 +79,11 @@ fn churn(
             copies: 0,
             buffer_bytes: 64,
         };
-        let (envelope, _) = Caller { topic: "idle", copies: 1, ..caller }.envelope(DURABLE.size);
-        let message = [envelope, vec![b'x'; DURABLE.size]].concat();
-        runtime
-            .block_on(async { Connection::open(caller, true).await?.confirmed(&message).await })?;
+        let envelope = ClientSpec { topic: "idle", copies: 1, ..client }.envelope(DURABLE.size);
+        let message = [envelope.prefix, vec![b'x'; DURABLE.size]].concat();
+        runtime.block_on(async {
+            Connection::open(client, Role::Subscriber).await?.request(&message).await
+        })?;
         sent += 1;
         let mut samples = samples.lock();
         samples.connections += 1;

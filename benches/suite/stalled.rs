@@ -8,8 +8,9 @@ use std::time::Duration;
 
 use martlet::client::{Client, Subscription};
 
+use crate::figures::{RUNS, median, rate};
+use crate::outcome::Outcome;
 use crate::process::{Process, Router};
-use crate::{Outcome, RUNS, median, rate};
 
 const RULES: [(&str, &str); 3] = [
     (

@@ -3,8 +3,9 @@
 use std::process::Stdio;
 use std::time::Instant;
 
+use crate::figures::{RUNS, median, rate};
+use crate::outcome::Outcome;
 use crate::process::{Router, folder_mib, wait_until};
-use crate::{Outcome, RUNS, median, rate};
 
 pub fn sync() -> Outcome {
     let router = Router::start("r", "")?;

@@ -13,6 +13,17 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.router }} refuses persistent messages for lack of disk space"
+      - alert: MartletLimitRefuses
+        expr: max by (router, limit, of) (increase(martlet_limit_refused_total[5m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.router }} refuses at its limit: {{ $labels.limit }}"
+      - alert: MartletLimitNear
+        expr: max by (router, limit) (martlet_limit_used{limit=~"retained|descriptors"} / martlet_limit_max) > 0.9
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.router }} is near its limit: {{ $labels.limit }}"
       - alert: MartletRouterUnreachable
         expr: min by (router, peer) (martlet_peer_reachable) == 0
         for: 2m
@@ -49,7 +60,7 @@ groups:
         annotations:
           summary: "Messages pile up on {{ $labels.router }} for {{ $labels.peer }}"
       - alert: MartletDrops
-        expr: max by (router, reason) (increase(martlet_dropped_total{reason!~"expired|offline|purged|queue-deleted"}[5m])) > 0
+        expr: max by (router, reason) (increase(martlet_dropped_total{reason!~"expired|offline|purged|queue-deleted|duplicate"}[5m])) > 0
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.router }} drops messages: {{ $labels.reason }}"
@@ -59,6 +70,39 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "routerdlq on {{ $labels.router }} holds messages"
+      - alert: MartletOtherDeadLetters
+        expr: max by (router, queue) (martlet_dead_letters{queue!="routerdlq"}) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The dead-letter queue {{ $labels.queue }} on {{ $labels.router }} holds messages"
+      - alert: MartletConsumerStuck
+        expr: max by (router) (martlet_stuck_consumers) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "A consumer on {{ $labels.router }} holds messages and acknowledges none"
+      # A queue with no consumer is left out, since an offline client's messages are meant to wait.
+      - alert: MartletConsumersBehind
+        expr: >-
+          max by (router, queue) (martlet_queue_oldest_message_age_seconds > 3600
+          and martlet_queue_consumers > 0 and martlet_queue_paused == 0)
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.queue }} on {{ $labels.router }} has consumers, and a message that is over an hour old"
+      - alert: MartletQueueLeftPaused
+        expr: max by (router) (martlet_queues_paused) > 0
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: "A queue on {{ $labels.router }} has been paused for an hour"
+      - alert: MartletLaneStale
+        expr: max by (router, peer) (martlet_lane_oldest_message_age_seconds > 3600 and martlet_peer_reachable == 1)
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.router }} reaches {{ $labels.peer }}, but has a message for it that is over an hour old"
       - alert: MartletQueueNearlyFull
         expr: max by (router, queue) (martlet_queue_depth / martlet_queue_max_messages) > 0.9
         for: 5m
@@ -77,6 +121,11 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Publishers on {{ $labels.router }} keep waiting for a subscriber"
+      - alert: MartletXaInDoubt
+        expr: max by (router) (martlet_xa_oldest_prepared_seconds) > 300
+        labels: {severity: critical}
+        annotations:
+          summary: "An XA branch on {{ $labels.router }} has waited five minutes for its transaction manager"
       - alert: MartletMemorySpent
         expr: max by (router) (martlet_memory_bytes / martlet_memory_budget_bytes) > 0.95
         for: 10m

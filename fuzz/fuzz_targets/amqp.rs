@@ -4,14 +4,15 @@
 
 use std::sync::{Arc, LazyLock};
 use std::task::Waker;
+use std::time::Duration;
 
 use libfuzzer_sys::fuzz_target;
 use martlet::broker::Broker;
 use martlet::config::Config;
-use martlet::message::Millis;
-use martlet::protocol::Machine;
+use martlet::message::{Millis, Now};
+use martlet::protocol::StateMachine;
 use martlet::protocol::amqp::codec::{AMQP_HEADER, Value, Writer, code, frame, write_frame};
-use martlet::protocol::amqp::{Connection, Entrance};
+use martlet::protocol::amqp::{Connection, ConnectionSettings};
 use martlet::store::{Incarnation, MemoryEngine, Store, StoreError};
 
 static CONFIG: LazyLock<Arc<Config>> = LazyLock::new(|| {
@@ -19,35 +20,37 @@ static CONFIG: LazyLock<Arc<Config>> = LazyLock::new(|| {
     Arc::new(Config::parse(xml, &|_| None).unwrap().0)
 });
 
-/// The handles are a sender to the queue, a coordinator, and receivers from the queue and `routerdlq`.
-fn greeting() -> Vec<u8> {
+/// Opens a session with four links, in the order of their handles: a sender to the queue, a
+/// coordinator, and receivers from the queue and from `routerdlq`.
+fn handshake() -> Vec<u8> {
     let mut out = AMQP_HEADER.to_vec();
-    write_frame(&mut out, 0, code::OPEN, |own| _ = own.text("c").null().uint(512), &[]);
-    write_frame(&mut out, 0, code::BEGIN, |own| _ = own.null().uint(0).uint(9).uint(9), &[]);
+    write_frame(&mut out, 0, code::OPEN, |fields| _ = fields.text("c").null().uint(512), &[]);
+    write_frame(&mut out, 0, code::BEGIN, |fields| _ = fields.null().uint(0).uint(9).uint(9), &[]);
     for (handle, (kind, address)) in (0..).zip([
         (code::TARGET, "q"),
         (code::COORDINATOR, ""),
         (code::SOURCE, "q"),
         (code::SOURCE, "routerdlq"),
     ]) {
-        let attach = |own: &mut Writer<'_>| {
-            own.text("l").uint(handle).bool(kind == code::SOURCE).null().null();
-            (kind != code::SOURCE).then(|| own.null());
-            own.list(kind, |own| _ = own.text(address));
+        let attach = |fields: &mut Writer<'_>| {
+            fields.text("l").uint(handle).bool(kind == code::SOURCE).null().null();
+            (kind != code::SOURCE).then(|| fields.null());
+            fields.list(kind, |fields| _ = fields.text(address));
         };
         write_frame(&mut out, 0, code::ATTACH, attach, &[]);
         write_frame(
             &mut out,
             0,
             code::FLOW,
-            |own| _ = own.uint(0).uint(9).uint(0).uint(9).uint(handle).uint(0).uint(5),
+            |fields| _ = fields.uint(0).uint(9).uint(0).uint(9).uint(handle).uint(0).uint(5),
             &[],
         );
     }
     out
 }
 
-/// A turn's first byte makes the rest a message for a link, or a frame's list of fields.
+/// Makes a frame from one turn of the input. `choice` decides whether `bytes` are a message for a
+/// link, or a performative's list of fields.
 fn turn(id: u32, choice: u8, bytes: &[u8]) -> Vec<u8> {
     let mut out = Vec::new();
     match choice % 16 {
@@ -55,7 +58,7 @@ fn turn(id: u32, choice: u8, bytes: &[u8]) -> Vec<u8> {
             &mut out,
             0,
             code::TRANSFER,
-            |own| _ = own.uint(handle.into()).uint(id),
+            |fields| _ = fields.uint(handle.into()).uint(id),
             &[bytes],
         ),
         kind => {
@@ -70,30 +73,31 @@ fn turn(id: u32, choice: u8, bytes: &[u8]) -> Vec<u8> {
 
 // 0xfe separates turns. All that the router sends must be well formed.
 fuzz_target!(|data: &[u8]| {
-    let mut now = Millis(1000);
+    let mut now = Now::at(Millis(1000));
     let store = Arc::new(
-        Store::open(Arc::new(MemoryEngine::default()), "router", Incarnation(1), now).unwrap(),
+        Store::open(Arc::new(MemoryEngine::default()), "router", Incarnation(1), now.wall).unwrap(),
     );
     let broker = Broker::open(store.clone(), CONFIG.clone()).unwrap();
-    let entrance = Entrance {
+    let settings = ConnectionSettings {
         caller: Default::default(),
         sasl: true,
         template: Default::default(),
-        crowded: false,
+        listener_is_full: false,
     };
-    let (mut client, mut sent) = (Connection::new(broker.clone(), entrance, now), Vec::new());
+    let (mut client, mut sent) =
+        (Connection::new(broker.clients.clone(), settings, now.uptime), Vec::new());
     let turns = (0..)
         .zip(data.split(|byte| *byte == 0xfe).filter_map(<[u8]>::split_first))
         .map(|(id, (choice, bytes))| turn(id, *choice, bytes));
-    for bytes in std::iter::once(greeting()).chain(turns) {
+    for bytes in std::iter::once(handshake()).chain(turns) {
         client.input().into_iter().for_each(|input| input.extend(&bytes));
         for _ in 0..3 {
             client.advance(now, Waker::noop());
             sent.extend(client.unsent());
-            client.note_sent(client.unsent().len(), now);
+            client.note_sent(client.unsent().len(), now.uptime);
             store.commit_staged();
         }
-        now.0 += 100;
+        now = now + Duration::from_millis(100);
         broker.upkeep(now).unwrap();
     }
     let mut rest = &sent[AMQP_HEADER.len()..];

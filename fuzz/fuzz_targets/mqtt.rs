@@ -4,16 +4,18 @@
 
 use std::sync::{Arc, LazyLock};
 use std::task::Waker;
+use std::time::Duration;
 
 use libfuzzer_sys::fuzz_target;
 use martlet::broker::Broker;
 use martlet::config::Config;
-use martlet::message::Millis;
-use martlet::protocol::Machine;
-use martlet::protocol::mqtt::{Connection, Limits};
+use martlet::message::{Millis, Now};
+use martlet::protocol::StateMachine;
+use martlet::protocol::mqtt::{Connection, ConnectionLimits};
 use martlet::store::{Incarnation, MemoryEngine, Store, StoreError};
 
-/// Each client's version, and for 5 a session that lasts. The fourth has to write its own.
+/// The CONNECT packets to choose from: MQTT 3.1.1, MQTT 5 with a session that is kept, and MQTT 5
+/// with a clean start. With the fourth, the input has to supply the packet.
 const CONNECTS: [&[u8]; 4] = [
     b"\x10\x0d\x00\x04MQTT\x04\x00\x00\x00\x00\x01a",
     b"\x10\x13\x00\x04MQTT\x05\x00\x00\x00\x05\x11\x00\x00\x00\x02\x00\x01a",
@@ -26,9 +28,9 @@ static CONFIG: LazyLock<Arc<Config>> =
 
 // 0xfe separates turns. A turn's first byte picks the client, and may connect it anew.
 fuzz_target!(|data: &[u8]| {
-    let mut now = Millis(1000);
+    let mut now = Now::at(Millis(1000));
     let store = Arc::new(
-        Store::open(Arc::new(MemoryEngine::default()), "router", Incarnation(1), now).unwrap(),
+        Store::open(Arc::new(MemoryEngine::default()), "router", Incarnation(1), now.wall).unwrap(),
     );
     let broker = Broker::open(store.clone(), CONFIG.clone()).unwrap();
     let mut clients: [Option<Connection>; 2] = [None, None];
@@ -42,21 +44,25 @@ fuzz_target!(|data: &[u8]| {
         slot.take_if(|_| choice & 2 != 0);
         let client = slot.get_or_insert_with(|| {
             Connection::new(
-                broker.clone(),
+                broker.clients.clone(),
                 Default::default(),
-                Limits { max_packet_bytes: 1000, crowded: false },
-                now,
+                ConnectionLimits {
+                    max_packet_bytes: 1000,
+                    max_keep_alive_seconds: None,
+                    listener_is_full: false,
+                },
+                now.uptime,
             )
         });
         client.input().into_iter().for_each(|input| input.extend([connect, bytes].concat()));
         for _ in 0..3 {
             for client in clients.iter_mut().flatten() {
                 client.advance(now, Waker::noop());
-                client.note_sent(client.unsent().len(), now);
+                client.note_sent(client.unsent().len(), now.uptime);
             }
             store.commit_staged();
         }
-        now.0 += u64::from(choice >> 4) * 200;
+        now = now + Duration::from_millis(u64::from(choice >> 4) * 200);
         broker.upkeep(now).unwrap();
     }
     assert_eq!(store.journal().failure(), None);

@@ -6,6 +6,7 @@ use std::fmt;
 use super::profile::Profile;
 use super::rights::{ObjectType, Rights};
 
+/// A user or a group, as the holder of rights.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Entity {
     pub name: String,
@@ -28,55 +29,69 @@ impl fmt::Display for Entity {
     }
 }
 
+/// One authority record, as `setmqaut` creates it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Authority {
-    pub of: ObjectType,
+    pub object_type: ObjectType,
     pub profile: Profile,
     pub entity: Entity,
     pub rights: Rights,
 }
 
+/// All authority records. An entity's profiles are sorted with the most specific first.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Authorities(BTreeMap<ObjectType, BTreeMap<Entity, BTreeMap<Profile, Rights>>>);
 
 impl Authorities {
-    pub fn set(&mut self, Authority { of, profile, entity, rights }: Authority) {
-        self.0.entry(of).or_default().entry(entity).or_default().insert(profile, rights);
+    pub fn set(&mut self, Authority { object_type, profile, entity, rights }: Authority) {
+        self.0.entry(object_type).or_default().entry(entity).or_default().insert(profile, rights);
     }
 
-    pub fn get(&self, of: ObjectType, profile: &Profile, entity: &Entity) -> Option<Rights> {
-        self.0.get(&of)?.get(entity)?.get(profile).copied()
+    pub fn get(
+        &self,
+        object_type: ObjectType,
+        profile: &Profile,
+        entity: &Entity,
+    ) -> Option<Rights> {
+        self.0.get(&object_type)?.get(entity)?.get(profile).copied()
     }
 
-    pub fn remove(&mut self, of: ObjectType, profile: &Profile, entity: &Entity) -> Option<Rights> {
-        self.0.get_mut(&of)?.get_mut(entity)?.remove(profile)
+    pub fn remove(
+        &mut self,
+        object_type: ObjectType,
+        profile: &Profile,
+        entity: &Entity,
+    ) -> Option<Rights> {
+        self.0.get_mut(&object_type)?.get_mut(entity)?.remove(profile)
     }
 
-    pub fn remove_for_all(&mut self, of: ObjectType, profile: &Profile) {
-        let entities = self.0.get_mut(&of).into_iter().flat_map(BTreeMap::values_mut);
+    /// Removes every entity's record for this profile.
+    pub fn remove_for_all(&mut self, object_type: ObjectType, profile: &Profile) {
+        let entities = self.0.get_mut(&object_type).into_iter().flat_map(BTreeMap::values_mut);
         entities.for_each(|profiles| _ = profiles.remove(profile));
     }
 
-    /// The one record of an entity's that counts for an object: the most specific.
-    pub fn counting(
+    /// The entity's most specific record that matches the object. Its other records do not count.
+    pub fn most_specific(
         &self,
-        of: ObjectType,
+        object_type: ObjectType,
         object: &str,
         entity: &Entity,
     ) -> Option<(&Profile, Rights)> {
-        let profiles = self.0.get(&of)?.get(entity)?;
-        let generic =
-            || profiles.range(Profile::first_generic()..).find(|(own, _)| own.matches(object));
+        let profiles = self.0.get(&object_type)?.get(entity)?;
+        let generic = || {
+            profiles.range(Profile::first_generic()..).find(|(profile, _)| profile.matches(object))
+        };
         let (profile, rights) =
             profiles.get_key_value(&Profile::literal(object)).or_else(generic)?;
         Some((profile, *rights))
     }
 
     pub fn iter(&self) -> impl Iterator<Item = Authority> {
-        self.0.iter().flat_map(|(&of, entities)| {
+        self.0.iter().flat_map(|(&object_type, entities)| {
             entities.iter().flat_map(move |(entity, profiles)| {
                 profiles.iter().map(move |(profile, &rights)| Authority {
-                    of,
+                    object_type,
                     profile: profile.clone(),
                     entity: entity.clone(),
                     rights,

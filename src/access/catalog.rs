@@ -1,5 +1,5 @@
-//! All that is defined about access and topics: what the file declares, and what administrators
-//! have added. A change that is refused leaves it as it was.
+//! The definitions about access and topics: those that the file declares, and those that
+//! administrators have added. A refused change leaves the catalog as it was.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -8,9 +8,10 @@ use super::authority::{Authorities, Authority, Entity};
 use super::object::TopicObject;
 use super::profile::Profile;
 use super::rights::{ObjectType, Rights};
-use crate::config::{Attribute, BASE_TOPIC, Config, Location, TopicPolicy};
+use crate::config::{BASE_TOPIC, Config, Location, TopicAttribute, TopicPolicy};
 use crate::topic::{Topic, TopicBuf};
 
+/// Why a change of the catalog is refused.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum CatalogError {
     #[error("there is no {0}")]
@@ -21,20 +22,24 @@ pub enum CatalogError {
     Invalid(String),
 }
 
-/// Takes rights away on a topic object and all below it, whatever grants them.
+/// A deny record. It takes rights away on a topic object and on all topics below it, whatever
+/// grants those rights.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Denial {
     pub object: String,
     pub entity: Entity,
     pub rights: Rights,
-    /// Where its object stood last, so that it outlasts an object that is taken out of the file.
+    /// The object's last known topic. The denial still applies there if the object is taken out of
+    /// the file.
     pub topic: Option<TopicBuf>,
 }
 
+/// Topic objects, authority records, deny records and topic policies. To change the rules, the
+/// broker edits a copy of the catalog and builds new rules from it.
 #[derive(Clone, Debug)]
 pub struct Catalog {
     pub(super) objects: BTreeMap<String, Arc<TopicObject>>,
-    /// All but the base, by the internal spelling of their topics.
+    /// Every object but the base, by the internal spelling of its topic.
     by_topic: BTreeMap<Box<str>, Arc<TopicObject>>,
     pub(super) authorities: Authorities,
     pub(super) denials: BTreeMap<(String, Entity), Denial>,
@@ -52,6 +57,7 @@ fn refuse_if_declared(what: String, declared: Option<&Location>) -> Result<(), C
 }
 
 impl Catalog {
+    /// A catalog with only the base object, and the objects and policies that the file declares.
     pub fn declared_in(config: &Config) -> Self {
         let (objects, by_topic, authorities, denials) = Default::default();
         let policies = config.topics.policies.clone();
@@ -60,7 +66,7 @@ impl Catalog {
         for (topic, declared) in &config.topics.topics {
             if let Some((name, attributes)) = declared.object.clone() {
                 let (mut topic_string, declared) = (String::new(), Some(declared.location.clone()));
-                topic.as_topic().spell_for_filters(&mut topic_string);
+                topic.as_topic().write_slashed_escaped(&mut topic_string);
                 catalog.insert(TopicObject {
                     name,
                     topic_string,
@@ -85,7 +91,7 @@ impl Catalog {
         self.objects.values().map(Arc::as_ref)
     }
 
-    /// Those whose names start so.
+    /// The objects whose names begin with `start`.
     pub fn objects_from<'a>(&'a self, start: &'a str) -> impl Iterator<Item = &'a TopicObject> {
         let from = self.objects.range(start.to_owned()..).map(|(_, object)| object.as_ref());
         from.take_while(move |object| object.name.starts_with(start))
@@ -103,17 +109,19 @@ impl Catalog {
         &'a self,
         topic: Option<Topic<'a>>,
     ) -> impl Iterator<Item = &'a TopicObject> {
-        let topics =
-            topic.filter(|_| !self.by_topic.is_empty()).into_iter().flat_map(Topic::and_above);
+        let topics = topic
+            .filter(|_| !self.by_topic.is_empty())
+            .into_iter()
+            .flat_map(Topic::self_and_ancestors);
         let objects = topics.filter_map(|topic| self.by_topic.get(topic.internal()));
         objects.chain(self.objects.get(BASE_TOPIC)).map(Arc::as_ref)
     }
 
-    /// An attribute's value at a topic, and the object that it comes from.
+    /// An attribute's value at a topic, and the name of the object that supplies it.
     pub fn resolve<'a>(
         &'a self,
         topic: Option<Topic<'a>>,
-        attribute: &Attribute,
+        attribute: &TopicAttribute,
     ) -> (&'a str, &'a str) {
         let decides = |object: &&TopicObject| {
             object.topic.is_none()
@@ -150,7 +158,7 @@ impl Catalog {
         Ok(())
     }
 
-    /// Its authority records go with it.
+    /// Deletes a topic object, and the authority records that name it exactly.
     pub fn delete_object(&mut self, name: &str) -> Result<(), CatalogError> {
         let object = self.object(name)?;
         refuse_if_declared(describe(name), object.declared.as_ref())?;
@@ -168,32 +176,45 @@ impl Catalog {
         Ok(())
     }
 
-    /// By type, then by profile.
+    /// All authority records, sorted by object type and then by profile.
     pub fn authorities(&self) -> Vec<Authority> {
         let mut all: Vec<_> = self.authorities.iter().collect();
-        all.sort_by(|a, b| (a.of, a.profile.as_str()).cmp(&(b.of, b.profile.as_str())));
+        all.sort_by(|a, b| {
+            (a.object_type, a.profile.as_str()).cmp(&(b.object_type, b.profile.as_str()))
+        });
         all
     }
 
-    pub fn authority(&self, of: ObjectType, profile: &Profile, entity: &Entity) -> Option<Rights> {
-        self.authorities.get(of, profile, entity)
+    /// The rights in the record for exactly this profile and entity.
+    pub fn authority(
+        &self,
+        object_type: ObjectType,
+        profile: &Profile,
+        entity: &Entity,
+    ) -> Option<Rights> {
+        self.authorities.get(object_type, profile, entity)
     }
 
-    /// What the record that counts for an object gives one entity, and that record's profile.
-    pub fn counting_authority(
+    /// The profile and the rights of the entity's most specific record that matches the object.
+    pub fn most_specific_authority(
         &self,
-        of: ObjectType,
+        object_type: ObjectType,
         object: &str,
         entity: &Entity,
     ) -> Option<(&Profile, Rights)> {
-        self.authorities.counting(of, object, entity)
+        self.authorities.most_specific(object_type, object, entity)
     }
 
-    /// Refuses the name of a topic object that does not exist, which is mostly a topic string.
-    pub fn check_profile(&self, of: ObjectType, profile: &Profile) -> Result<(), CatalogError> {
+    /// Refuses a profile that names a topic object which does not exist. The usual cause is a topic
+    /// string given in place of the object's name.
+    pub fn check_profile(
+        &self,
+        object_type: ObjectType,
+        profile: &Profile,
+    ) -> Result<(), CatalogError> {
         // IBM keeps the right to create objects under this name.
         let is_class = profile.as_str().eq_ignore_ascii_case("@class");
-        if of == ObjectType::TOPIC && !profile.is_generic() && !is_class {
+        if object_type == ObjectType::TOPIC && !profile.is_generic() && !is_class {
             self.object(profile.as_str())?;
         }
         Ok(())
@@ -203,20 +224,30 @@ impl Catalog {
         self.authorities.set(authority);
     }
 
-    pub fn remove_authority(&mut self, of: ObjectType, profile: &Profile, entity: &Entity) {
-        self.authorities.remove(of, profile, entity);
+    pub fn remove_authority(
+        &mut self,
+        object_type: ObjectType,
+        profile: &Profile,
+        entity: &Entity,
+    ) {
+        self.authorities.remove(object_type, profile, entity);
     }
 
-    /// Those of every user and group.
-    pub fn remove_authorities(&mut self, of: ObjectType, profile: &Profile) {
-        self.authorities.remove_for_all(of, profile);
+    /// Removes every user's and group's record for this profile.
+    pub fn remove_authorities(&mut self, object_type: ObjectType, profile: &Profile) {
+        self.authorities.remove_for_all(object_type, profile);
     }
 
     pub fn denials(&self) -> impl Iterator<Item = &Denial> {
         self.denials.values()
     }
 
-    /// A record that is left with no right goes.
+    /// The topic at which a denial applies. `None` is the base of the tree.
+    pub(super) fn topic_of<'a>(&'a self, denial: &'a Denial) -> Option<&'a TopicBuf> {
+        self.object(&denial.object).map_or(&denial.topic, |object| &object.topic).as_ref()
+    }
+
+    /// Adds and removes denied rights for each entity. A record with no right left is deleted.
     pub fn change_denials(
         &mut self,
         object: &str,

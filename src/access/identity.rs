@@ -1,5 +1,5 @@
-//! Who a client is. A durable, a session and a will each keep one, so that they obey the same
-//! rules while their client is away.
+//! Who a client is. A durable, a session and a will each keep an identity, so that the same rules
+//! apply to them while their client is away.
 
 use std::fmt;
 use std::net::IpAddr;
@@ -9,17 +9,32 @@ use crate::config::{ANONYMOUS, Protocol};
 use crate::names::ClientId;
 use crate::text::excerpt;
 
-/// The default is nobody's: that of what an administrator defines, and of the router itself.
+/// A client's user, its id and where it connected. The default is nobody: it stands for the router
+/// itself, and owns what an administrator defines.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Identity {
     pub user: Box<str>,
-    /// It logged in while authentication was on. Otherwise `user` is only what it said.
-    pub proven: bool,
+    /// Whether the client logged in while authentication was on. Otherwise `user` is only a claim.
+    pub authenticated: bool,
     pub client: ClientId,
-    /// With the name of the listener.
-    pub entrance: Option<(Protocol, Arc<str>)>,
+    /// The protocol and the name of the listener through which the client connected.
+    pub listener: Option<(Protocol, Arc<str>)>,
     pub address: Option<IpAddr>,
+    /// From the client's TLS certificate.
     pub common_name: Option<Box<str>>,
+    pub connection: ConnectionNumber,
+}
+
+/// Tells one connection from all others since the router started, or is 0 for no connection.
+///
+/// All numbers compare as equal, since a client that reconnects keeps its identity.
+#[derive(Clone, Copy, Debug, Default, Eq)]
+pub struct ConnectionNumber(pub u64);
+
+impl PartialEq for ConnectionNumber {
+    fn eq(&self, _: &Self) -> bool {
+        true
+    }
 }
 
 impl From<ClientId> for Arc<Identity> {
@@ -29,17 +44,17 @@ impl From<ClientId> for Arc<Identity> {
 }
 
 impl Identity {
-    /// The user that it counts as while authentication is on.
-    pub fn proven_user(&self) -> &str {
-        if self.proven { &self.user } else { ANONYMOUS }
+    /// The user whose rights apply while authentication is on.
+    pub fn effective_user(&self) -> &str {
+        if self.authenticated { &self.user } else { ANONYMOUS }
     }
 
     pub fn protocol(&self) -> Option<Protocol> {
-        self.entrance.as_ref().map(|(protocol, _)| *protocol)
+        self.listener.as_ref().map(|(protocol, _)| *protocol)
     }
 }
 
-/// For the log, with all that the client chose in quotes.
+/// For the log. Text that the client chose is quoted.
 impl fmt::Display for Identity {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (user, client) = (
@@ -52,13 +67,13 @@ impl fmt::Display for Identity {
     }
 }
 
-/// The tags are part of the store's format.
+/// An identity as it is stored, without its client id. The tags are part of the store's format.
 #[derive(Clone, PartialEq, prost::Message)]
 pub struct IdentityRecord {
     #[prost(string, tag = "1")]
     user: String,
     #[prost(bool, tag = "2")]
-    proven: bool,
+    authenticated: bool,
     #[prost(enumeration = "Protocol", optional, tag = "3")]
     protocol: Option<i32>,
     #[prost(string, tag = "4")]
@@ -73,10 +88,10 @@ impl From<&Identity> for IdentityRecord {
     fn from(identity: &Identity) -> Self {
         Self {
             user: identity.user.to_string(),
-            proven: identity.proven,
+            authenticated: identity.authenticated,
             protocol: identity.protocol().map(Into::into),
             listener: identity
-                .entrance
+                .listener
                 .as_ref()
                 .map(|(_, name)| name.to_string())
                 .unwrap_or_default(),
@@ -87,14 +102,16 @@ impl From<&Identity> for IdentityRecord {
 }
 
 impl IdentityRecord {
+    /// The stored identity, completed with its client id.
     pub fn of_client(self, client: &ClientId) -> Arc<Identity> {
         Arc::new(Identity {
-            entrance: self.protocol.map(|_| (self.protocol(), self.listener.as_str().into())),
+            listener: self.protocol.map(|_| (self.protocol(), self.listener.as_str().into())),
             user: self.user.into(),
-            proven: self.proven,
+            authenticated: self.authenticated,
             client: client.clone(),
             address: self.address.parse().ok(),
             common_name: self.common_name.map(Into::into),
+            connection: ConnectionNumber::default(),
         })
     }
 }

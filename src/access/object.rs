@@ -1,18 +1,42 @@
 //! A topic object: a name and attributes for one node of the topic tree.
 
 use crate::config::{
-    Attribute, Attributes, BASE_TOPIC, Location, QueueSettings, check_object_name,
+    AttributeError, BASE_TOPIC, Location, QueueSettings, TopicAttribute, TopicAttributes,
+    check_object_name,
 };
-use crate::topic::TopicBuf;
+use crate::names::BadName;
+use crate::topic::{NameError, TopicBuf};
 
+/// Why a topic object cannot have a name, a topic string or an attribute's value.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum TopicObjectError {
+    #[error(transparent)]
+    Name(#[from] BadName),
+    #[error("{BASE_TOPIC} has no TOPICSTR")]
+    BaseHasNoTopicString,
+    #[error("{BASE_TOPIC} has no parent")]
+    BaseHasNoParent,
+    #[error(
+        "a topic object's TOPICSTR has no +, # or control character; \
+         the object covers all that lies below it"
+    )]
+    WildcardInTopicString,
+    #[error("TOPICSTR: {0}")]
+    TopicString(NameError),
+    #[error(transparent)]
+    TopicAttribute(#[from] AttributeError),
+}
+
+/// IBM MQ's topic object. Authority records name it, and topics below it inherit its attributes.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct TopicObject {
     pub name: String,
-    /// As it was given.
+    /// TOPICSTR, as the administrator wrote it.
     pub topic_string: String,
     /// `None` for the base of the tree.
     pub topic: Option<TopicBuf>,
-    pub attributes: Attributes,
+    pub attributes: TopicAttributes,
+    /// Where the file declares it. `None` if an administrator defined it.
     pub declared: Option<Location>,
 }
 
@@ -22,25 +46,23 @@ impl TopicObject {
         Self { name: BASE_TOPIC.into(), topic_string, topic, attributes, declared }
     }
 
-    /// With no attribute set.
-    pub fn new(name: &str, topic_string: &str) -> Result<Self, String> {
+    /// An object with no attribute set.
+    pub fn new(name: &str, topic_string: &str) -> Result<Self, TopicObjectError> {
         let name = check_object_name(name)?;
         if name == BASE_TOPIC {
-            let problem = format!("{BASE_TOPIC} has no TOPICSTR");
+            let problem = TopicObjectError::BaseHasNoTopicString;
             return topic_string.is_empty().then(Self::base).ok_or(problem);
         }
         if topic_string.contains(|c: char| c.is_control() || "+#".contains(c)) {
-            return Err("a topic object's TOPICSTR has no +, # or control character; \
-                        the object covers all that lies below it"
-                .into());
+            return Err(TopicObjectError::WildcardInTopicString);
         }
         let topic = TopicBuf::slashed(topic_string.strip_suffix('/').unwrap_or(topic_string));
-        let topic = Some(topic.map_err(|error| format!("TOPICSTR: {error}"))?);
+        let topic = Some(topic.map_err(TopicObjectError::TopicString)?);
         Ok(Self { name, topic_string: topic_string.into(), topic, ..Self::base() })
     }
 
-    /// What the object itself says, which may be ASPARENT.
-    pub fn value(&self, attribute: &Attribute) -> &str {
+    /// The object's own value of an attribute, which may be ASPARENT.
+    pub fn value(&self, attribute: &TopicAttribute) -> &str {
         self.attributes.get(attribute.name).unwrap_or(match (&self.topic, attribute.name) {
             (None, "DESCR") => "Base topic for resolving attributes",
             (None, _) => attribute.base.unwrap_or(attribute.unset),
@@ -48,22 +70,34 @@ impl TopicObject {
         })
     }
 
-    pub fn set(&mut self, attribute: &'static Attribute, text: &str) -> Result<(), String> {
+    pub fn set(
+        &mut self,
+        attribute: &'static TopicAttribute,
+        text: &str,
+    ) -> Result<(), TopicObjectError> {
         if self.topic.is_none() && !attribute.is_text() && text.eq_ignore_ascii_case("ASPARENT") {
-            return Err(format!("{BASE_TOPIC} has no parent"));
+            return Err(TopicObjectError::BaseHasNoParent);
         }
-        self.attributes.set(attribute, text)
+        Ok(self.attributes.set(attribute, text)?)
     }
 
-    /// A warning for each queue controller that it names and that does not exist.
+    /// A warning for each queue controller that MDURMDL or MNDURMDL names and that does not exist.
     pub fn missing_models(&self, queues: &QueueSettings) -> Vec<String> {
-        let models = ["MDURMDL", "MNDURMDL"].into_iter().filter_map(Attribute::named);
-        let named = models
-            .filter_map(|own| self.attributes.get(own.name).filter(|name| Some(*name) != own.base));
+        let models = ["MDURMDL", "MNDURMDL"].into_iter().filter_map(TopicAttribute::named);
+        let named = models.filter_map(|attribute| {
+            self.attributes.get(attribute.name).filter(|name| Some(*name) != attribute.base)
+        });
         let missing = named.filter(|name| queues.controller_named(name).is_none());
-        missing.map(|name| format!("the topic object {:?} names the queue controller {name:?}, which does not exist", self.name)).collect()
+        let warning = |name| {
+            format!(
+                "the topic object {:?} names the queue controller {name:?}, which does not exist",
+                self.name
+            )
+        };
+        missing.map(warning).collect()
     }
 
+    /// The number of levels in its topic.
     pub fn depth(&self) -> usize {
         self.topic.as_ref().map_or(0, |topic| topic.as_topic().levels().count())
     }

@@ -1,18 +1,24 @@
 //! The decision for named queues: SwiftMQ's queue grants, and IBM's put, get and browse.
 
-use super::{Action, Entity, Identity, ObjectType, Rights, Rules, Steps, Target};
+use super::action::{Action, Target};
+use super::authority::Entity;
+use super::identity::Identity;
+use super::rights::{ObjectType, Rights};
+use super::rules::Rules;
+use super::trace::DecisionTrace;
 use crate::names::DEAD_LETTER_QUEUE;
 use crate::text::excerpt;
 use crate::topic::QueueAddress;
 
 impl Rules {
-    /// For a topic that is a queue's address. Anybody who knows a temporary one's name may send to it.
+    /// Decides if the target is a queue's address, and returns `None` otherwise. Anybody who may
+    /// connect and knows a temporary queue's name may send to it.
     pub(super) fn decide_for_queue(
         &self,
         identity: &Identity,
         action: Action,
         target: Target<'_>,
-        steps: &mut Steps,
+        trace: &mut DecisionTrace,
     ) -> Option<bool> {
         let address = match target {
             Target::Topic(topic) => Some(topic.queue()?.seen_from(self.config.name.as_str())),
@@ -21,14 +27,14 @@ impl Rules {
             }
         };
         let Some(address) = address.filter(|_| action == Action::Publish) else {
-            steps.note("grant", || "a queue's address cannot be subscribed to".into());
+            trace.note("grant", || "a queue's address cannot be subscribed to".into());
             return Some(false);
         };
         let allowed = match address.is_temporary() {
-            true => self.may_connect(identity, steps),
+            true => self.may_connect(identity, trace),
             false => self.allows_on_queue(identity, Rights::PUT, &address.to_string()),
         };
-        steps.note("grant", || {
+        trace.note("grant", || {
             format!(
                 "it {} put on the queue {:?}",
                 if allowed { "may" } else { "lacks" },
@@ -38,17 +44,20 @@ impl Rules {
         Some(allowed)
     }
 
-    /// `right` is one of put, get and browse.
+    /// Whether the user may connect and has `right`, which is put, get or browse, on the queue.
     pub fn allows_on_queue(&self, identity: &Identity, right: Rights, queue: &str) -> bool {
-        self.may_connect(identity, &mut Steps::default())
+        self.may_connect(identity, &mut DecisionTrace::default())
             && self.grants_on_queue(identity, right, queue)
     }
 
-    /// Wherever the user may be.
+    /// As [`Self::allows_on_queue`], but without checking that the user may connect.
     pub fn grants_on_queue(&self, identity: &Identity, right: Rights, queue: &str) -> bool {
         let (auth, subject) = (&self.config.auth, self.subject(identity));
-        let mut grants =
-            subject.groups.iter().filter_map(|group| auth.groups.get(group)?.queues.get(queue));
+        let with_router = format!("{queue}@{}", self.config.name);
+        let groups = subject.groups.iter().filter_map(|group| auth.groups.get(group));
+        let mut grants = groups
+            .flat_map(|group| [queue, &with_router].map(|name| group.queues.get(name)))
+            .flatten();
         let is_granted = grants.any(|grant| match right {
             Rights::PUT => grant.send,
             Rights::GET => grant.receive,

@@ -7,7 +7,7 @@ use super::catalog::{Catalog, Denial};
 use super::object::TopicObject;
 use super::profile::Profile;
 use super::rights::{ObjectType, Rights};
-use crate::config::{Attribute, TopicPolicy};
+use crate::config::{TopicAttribute, TopicPolicy};
 use crate::topic::TopicBuf;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, prost::Enumeration)]
@@ -19,14 +19,15 @@ enum Kind {
     Policy = 3,
 }
 
+/// One entry of any kind. Each kind uses only some of the fields.
 #[derive(Clone, PartialEq, prost::Message)]
-pub struct Record {
+pub struct CatalogRecord {
     #[prost(enumeration = "Kind", tag = "1")]
     kind: i32,
-    /// Of the object, the profile or the policy.
+    /// The name of the object, the profile or the policy.
     #[prost(string, tag = "2")]
     name: String,
-    /// An object's is slashed, and a denial's dotted.
+    /// An object's topic string, which is slashed, or a denial's topic, which is dotted.
     #[prost(string, tag = "3")]
     topic: String,
     /// An object's attributes, or a policy's properties.
@@ -42,8 +43,8 @@ pub struct Record {
     rights: u32,
 }
 
-impl Record {
-    /// The same for two versions of one entry, and for no others.
+impl CatalogRecord {
+    /// The entry's key. Two versions of one entry have the same id, and no two entries do.
     pub fn id(&self) -> String {
         let Self { kind, name, object_type, entity, is_group, .. } = self;
         format!("{kind}\0{object_type}\0{}{entity}\0{name}", u8::from(*is_group))
@@ -53,62 +54,66 @@ impl Record {
         Self { kind: kind.into(), name: name.into(), ..Self::default() }
     }
 
-    fn giving(self, entity: &Entity, rights: Rights) -> Self {
+    fn with_rights(self, entity: &Entity, rights: Rights) -> Self {
         Self { entity: entity.name.clone(), is_group: entity.is_group, rights: rights.0, ..self }
     }
 }
 
 impl Catalog {
-    /// All that the file does not declare.
-    pub fn records(&self) -> impl Iterator<Item = Record> {
+    /// The entries to store: all those that the file does not declare.
+    pub fn records(&self) -> impl Iterator<Item = CatalogRecord> {
         let objects = self.objects().filter(|object| object.declared.is_none()).map(|object| {
-            let values =
-                object.attributes.iter().map(|(own, value)| (own.name.into(), value.into()));
+            let values = object
+                .attributes
+                .iter()
+                .map(|(attribute, value)| (attribute.name.into(), value.into()));
             let topic = object.topic_string.clone();
-            Record { topic, values: values.collect(), ..Record::new(Kind::Object, &object.name) }
-        });
-        let authorities = self.authorities.iter().map(|own| Record {
-            object_type: own.of.to_string(),
-            ..Record::new(Kind::Authority, own.profile.as_str()).giving(&own.entity, own.rights)
-        });
-        let denials = self.denials().map(|own| {
-            let topic = self.topic_of(own).map(ToString::to_string).unwrap_or_default();
-            Record {
+            CatalogRecord {
                 topic,
-                ..Record::new(Kind::Denial, &own.object).giving(&own.entity, own.rights)
+                values: values.collect(),
+                ..CatalogRecord::new(Kind::Object, &object.name)
+            }
+        });
+        let authorities = self.authorities.iter().map(|authority| CatalogRecord {
+            object_type: authority.object_type.to_string(),
+            ..CatalogRecord::new(Kind::Authority, authority.profile.as_str())
+                .with_rights(&authority.entity, authority.rights)
+        });
+        let denials = self.denials().map(|denial| {
+            let topic = self.topic_of(denial).map(ToString::to_string).unwrap_or_default();
+            CatalogRecord {
+                topic,
+                ..CatalogRecord::new(Kind::Denial, &denial.object)
+                    .with_rights(&denial.entity, denial.rights)
             }
         });
         let policies =
             self.policies.values().filter(|policy| policy.declared.is_none()).map(|policy| {
-                Record {
+                CatalogRecord {
                     values: policy.properties.clone(),
-                    ..Record::new(Kind::Policy, &policy.name)
+                    ..CatalogRecord::new(Kind::Policy, &policy.name)
                 }
             });
         objects.chain(authorities).chain(denials).chain(policies)
     }
 
-    pub(super) fn topic_of<'a>(&'a self, denial: &'a Denial) -> Option<&'a TopicBuf> {
-        self.object(&denial.object).map_or(&denial.topic, |object| &object.topic).as_ref()
-    }
-
-    /// Adds a stored entry, unless the file now declares one in its place. `None` if the record
-    /// cannot be read.
-    pub fn restore(&mut self, record: &Record) -> Option<()> {
+    /// Adds a stored entry, unless the file now declares one in its place. Returns `None` if the
+    /// record cannot be read.
+    pub fn restore(&mut self, record: &CatalogRecord) -> Option<()> {
         let entity = Entity { name: record.entity.clone(), is_group: record.is_group };
         let rights = Rights(record.rights);
         match Kind::try_from(record.kind).ok()? {
             Kind::Object => {
                 let mut object = TopicObject::new(&record.name, &record.topic).ok()?;
                 for (name, value) in &record.values {
-                    object.set(Attribute::named(name)?, value).ok()?;
+                    object.set(TopicAttribute::named(name)?, value).ok()?;
                 }
                 let _ = self.put_object(object);
             }
             Kind::Authority => {
-                let of = ObjectType::parse(&record.object_type).ok()?;
+                let object_type = ObjectType::parse(&record.object_type).ok()?;
                 self.set_authority(Authority {
-                    of,
+                    object_type,
                     profile: Profile::parse(&record.name).ok()?,
                     entity,
                     rights,

@@ -1,4 +1,5 @@
-//! IBM MQ's object types and authorities. Those with no meaning here are kept all the same.
+//! IBM MQ's object types and rights, which IBM calls authorities. Those that mean nothing to
+//! Martlet are still stored and displayed.
 
 use std::fmt;
 use std::ops::{BitAnd, BitOr, Sub};
@@ -18,7 +19,18 @@ const SHORT_TYPES: [(&str, &str); 8] = [
     ("srvc", "service"),
 ];
 
-/// It displays as `setmqaut` names it.
+/// Why the name of an object type or of a right cannot be read.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum AuthorityError {
+    #[error("{0:?} is not an object type: {types}", types = TYPES.join(", "))]
+    UnknownType(String),
+    #[error("{0:?} is not an authority")]
+    UnknownRight(String),
+    #[error("{right} is not an authority for the type {object_type}")]
+    WrongType { right: String, object_type: ObjectType },
+}
+
+/// The kind of object that an authority record is for. It displays as `setmqaut` names it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct ObjectType(&'static str);
 
@@ -27,14 +39,15 @@ impl ObjectType {
     pub const QUEUE: Self = Self("queue");
     pub const TOPIC: Self = Self("topic");
 
-    pub fn parse(text: &str) -> Result<Self, String> {
+    pub fn parse(text: &str) -> Result<Self, AuthorityError> {
         let text = text.to_ascii_lowercase();
-        let long = SHORT_TYPES.iter().find(|(short, _)| *short == text).map_or(&*text, |own| own.1);
+        let long =
+            SHORT_TYPES.iter().find(|(short, _)| *short == text).map_or(&*text, |(_, long)| long);
         let found = TYPES.into_iter().find(|name| *name == long).map(Self);
-        found.ok_or_else(|| format!("{text:?} is not an object type: {}", TYPES.join(", ")))
+        found.ok_or(AuthorityError::UnknownType(text))
     }
 
-    /// What `allmqi` and `alladm` stand for.
+    /// The rights that `allmqi` and `alladm` stand for on this type, in that order.
     fn bundles(self) -> [Rights; 2] {
         match self {
             Self::ROUTER => ["altusr connect inq set setall setid", "chg ctrl dlt dsp"],
@@ -62,12 +75,13 @@ impl fmt::Display for ObjectType {
     }
 }
 
-/// In the order in which IBM prints them. A right's place is its bit, in the store too.
+/// In the order in which IBM prints them. A right's index is its bit, and the bits are stored.
 const RIGHTS: [&str; 22] = [
     "browse", "chg", "clr", "crt", "dlt", "dsp", "get", "inq", "put", "passall", "passid", "set",
     "setall", "setid", "altusr", "connect", "ctrl", "ctrlx", "system", "pub", "sub", "resume",
 ];
 
+/// A set of rights.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Rights(pub(super) u32);
 
@@ -80,7 +94,7 @@ impl Rights {
     pub const PUB: Self = Self(1 << 19);
     pub const SUB: Self = Self(1 << 20);
     pub const RESUME: Self = Self(1 << 21);
-    /// Those that decide anything.
+    /// The rights that Martlet checks.
     const ENFORCED: Self = Self(
         Self::BROWSE.0
             | Self::GET.0
@@ -92,20 +106,20 @@ impl Rights {
     );
 
     fn named(name: &str) -> Option<Self> {
-        RIGHTS.iter().position(|own| *own == name).map(|bit| Self(1 << bit))
+        RIGHTS.iter().position(|right| *right == name).map(|bit| Self(1 << bit))
     }
 
-    /// One right, or `all`, `alladm`, `allmqi` or `none`.
-    pub fn parse(word: &str, of: ObjectType) -> Result<Self, String> {
+    /// Reads one right, or `all`, `alladm`, `allmqi` or `none`.
+    pub fn parse(word: &str, object_type: ObjectType) -> Result<Self, AuthorityError> {
         match word.to_ascii_lowercase().as_str() {
             "none" => Ok(Self::NONE),
-            "all" => Ok(of.all_rights()),
-            "allmqi" => Ok(of.bundles()[0]),
-            "alladm" => Ok(of.bundles()[1]),
+            "all" => Ok(object_type.all_rights()),
+            "allmqi" => Ok(object_type.bundles()[0]),
+            "alladm" => Ok(object_type.bundles()[1]),
             name => match Self::named(name) {
-                None => Err(format!("{word:?} is not an authority")),
-                Some(right) if (Self::ENFORCED - of.all_rights()).has_any(right) => {
-                    Err(format!("{name} is not an authority for the type {of}"))
+                None => Err(AuthorityError::UnknownRight(word.into())),
+                Some(right) if (Self::ENFORCED - object_type.all_rights()).has_any(right) => {
+                    Err(AuthorityError::WrongType { right: name.into(), object_type })
                 }
                 Some(right) => Ok(right),
             },

@@ -3,21 +3,20 @@
 use std::collections::HashMap;
 use std::sync::{Arc, LazyLock};
 
+use super::action::{PolicyAction, Target};
 use super::authority::Entity;
 use super::catalog::{Catalog, Denial};
-use super::decision::Target;
-use super::effects::Effects;
 use super::identity::Identity;
-use super::policies::PolicyIndex;
+use super::policy_index::PolicyIndex;
+use super::resolved::ResolvedAttributes;
 use super::rights::{ObjectType, Rights};
-use crate::config::{
-    ADMINISTRATORS, ANONYMOUS, BASE_TOPIC, Config, PUBLIC, TopicGrant, TopicPolicy,
-};
+use super::subject::Subject;
+use crate::config::{ADMINISTRATORS, Config, PUBLIC, TopicGrant, TopicPolicy};
 use crate::topic::{Pattern, Topic, Trie};
 
 static ONLY_PUBLIC: LazyLock<[String; 1]> = LazyLock::new(|| [PUBLIC.into()]);
 
-/// All that a client is told, with IBM's reason code.
+/// Why an action is refused, with IBM's reason code. A client is told no more than this.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Refused {
     #[error("not authorized (2035)")]
@@ -30,36 +29,19 @@ pub enum Refused {
     DurablesDisabled,
 }
 
-/// An identity, with the groups that its user is in now.
-pub(super) struct Subject<'a> {
-    pub identity: &'a Identity,
-    pub user: &'a str,
-    pub groups: &'a [String],
-}
-
-impl Subject<'_> {
-    pub fn entities(&self) -> Vec<Entity> {
-        let groups = self.groups.iter().map(|group| Entity::group(group));
-        std::iter::once(Entity::user(self.user)).chain(groups).collect()
-    }
-
-    pub fn is_administrator(&self) -> bool {
-        self.user != ANONYMOUS
-            && self.groups.iter().any(|group| ADMINISTRATORS.contains(&group.as_str()))
-    }
-}
-
+/// Everything that an access decision needs. It is immutable: a change builds new rules.
 pub struct Rules {
     pub config: Arc<Config>,
     pub catalog: Catalog,
     pub(super) policies: PolicyIndex,
-    /// By group: each topic grant, filed as a subscription to its name would be.
+    /// Each group's topic grants, in a trie as if each were a subscription to the grant's name.
     pub(super) grants: HashMap<String, Trie<(), (Pattern, TopicGrant)>>,
-    /// By the internal spelling of their topics, which is empty for the base.
+    /// Deny records by the internal spelling of their topic, which is empty for the base.
     pub(super) denials: HashMap<String, Vec<Denial>>,
-    base: Effects,
-    /// By the internal spelling of each other object's topic.
-    effects: HashMap<String, Effects>,
+    /// The attributes at the base of the tree.
+    base: ResolvedAttributes,
+    /// The attributes at every other topic object, by the internal spelling of its topic.
+    attributes: HashMap<String, ResolvedAttributes>,
 }
 
 impl Rules {
@@ -77,39 +59,43 @@ impl Rules {
             denials.entry(topic.into()).or_default().push(denial.clone());
         }
         let topics = catalog.objects().filter_map(|object| Some(object.topic.as_ref()?.as_topic()));
-        let effects = topics.map(|topic| {
-            (topic.internal().into(), Effects::at(Some(topic), &catalog, &config.queues))
+        let attributes = topics.map(|topic| {
+            (topic.internal().into(), ResolvedAttributes::at(Some(topic), &catalog, &config.queues))
         });
         Self {
             policies: PolicyIndex::new(catalog.policies.values()),
             grants: grants.collect(),
             denials,
-            base: Effects::at(None, &catalog, &config.queues),
-            effects: effects.collect(),
+            base: ResolvedAttributes::at(None, &catalog, &config.queues),
+            attributes: attributes.collect(),
             config,
             catalog,
         }
     }
 
+    /// Whether authentication is on. While it is off, no right is needed.
     pub fn are_enforced(&self) -> bool {
         self.config.auth.enabled
     }
 
-    /// Whether every publication, by anybody, is treated as one on the base of the tree.
+    /// Whether the rules treat all publishers and all topics alike, so that a publication needs no
+    /// check for each topic.
     pub fn are_uniform(&self) -> bool {
-        !self.are_enforced() && self.effects.is_empty() && self.catalog.policies.is_empty()
+        !self.are_enforced() && self.attributes.is_empty() && self.catalog.policies.is_empty()
     }
 
-    /// `None` is the base of the tree.
-    pub fn effects(&self, topic: Option<Topic<'_>>) -> &Effects {
-        let mut topics =
-            topic.filter(|_| !self.effects.is_empty()).into_iter().flat_map(Topic::and_above);
-        topics.find_map(|topic| self.effects.get(topic.internal())).unwrap_or(&self.base)
+    /// The attributes in force at a topic. `None` is the base of the tree.
+    pub fn attributes_at(&self, topic: Option<Topic<'_>>) -> &ResolvedAttributes {
+        let mut topics = topic
+            .filter(|_| !self.attributes.is_empty())
+            .into_iter()
+            .flat_map(Topic::self_and_ancestors);
+        topics.find_map(|topic| self.attributes.get(topic.internal())).unwrap_or(&self.base)
     }
 
     pub(super) fn subject<'a>(&'a self, identity: &'a Identity) -> Subject<'a> {
-        let is_as_said = !self.are_enforced() && !identity.user.is_empty();
-        let user = if is_as_said { &identity.user } else { identity.proven_user() };
+        let trusts_claimed_user = !self.are_enforced() && !identity.user.is_empty();
+        let user = if trusts_claimed_user { &identity.user } else { identity.effective_user() };
         Subject { identity, user, groups: self.groups_of(user) }
     }
 
@@ -118,70 +104,70 @@ impl Rules {
     }
 
     pub fn is_administrator(&self, identity: &Identity) -> bool {
-        identity.proven && self.subject(identity).is_administrator()
+        identity.authenticated && self.subject(identity).is_administrator()
     }
 
-    /// The policy that supplies the limits.
+    /// The first topic policy that admits the client, and which therefore supplies its limits.
     pub fn policy(
         &self,
         identity: &Identity,
-        publishes: bool,
+        action: PolicyAction,
         target: Target<'_>,
     ) -> Option<&TopicPolicy> {
-        self.first_policy(&self.subject(identity), publishes, || target.slashed())
+        self.first_policy(&self.subject(identity), action, || target.slashed())
     }
 
-    /// All that an entity's own records and, for a user, those of its groups give it on one object.
-    pub fn accumulated(&self, of: ObjectType, object: &str, entity: &Entity) -> Rights {
+    /// The union of an entity's rights on one object and, for a user, those of its groups.
+    pub fn accumulated(&self, object_type: ObjectType, object: &str, entity: &Entity) -> Rights {
         let groups = if entity.is_group {
             std::slice::from_ref(&entity.name)
         } else {
             self.groups_of(&entity.name)
         };
         if groups.iter().any(|group| ADMINISTRATORS.contains(&group.as_str())) {
-            return of.all_rights();
+            return object_type.all_rights();
         }
         let entities = groups.iter().map(|group| Entity::group(group)).chain([entity.clone()]);
-        let records =
-            entities.filter_map(|entity| self.catalog.counting_authority(of, object, &entity));
+        let records = entities.filter_map(|entity| {
+            self.catalog.most_specific_authority(object_type, object, &entity)
+        });
         records.fold(Rights::NONE, |all, (_, rights)| all | rights)
     }
 
-    /// What is defined and does not do what its author may think.
-    pub fn warnings(&self) -> Vec<String> {
-        let (catalog, config) = (&self.catalog, &self.config);
-        let mut warnings = Vec::new();
-        let has_grants =
-            config.auth.groups.values().any(|group| group.topics.len() + group.queues.len() > 0)
-                || catalog.authorities.iter().next().is_some()
-                || !catalog.denials.is_empty()
-                || !catalog.policies.is_empty();
-        if has_grants && !self.are_enforced() {
-            warnings.push("authentication-enabled is false: grants, authority records, deny records and policies exist, and none keeps anybody out".into());
-        }
-        let on_base = catalog.authorities.iter().filter(|own| {
-            own.of == ObjectType::TOPIC
-                && own.profile.matches(BASE_TOPIC)
-                && own.rights.has_any(Rights::PUB | Rights::SUB | Rights::RESUME)
-                && !(own.entity.is_group && ADMINISTRATORS.contains(&own.entity.name.as_str()))
-        });
-        warnings.extend(on_base.map(|own| {
-            format!("{} has {} on {BASE_TOPIC}, and so on every topic", own.entity, own.rights)
-        }));
-        for (_, listener) in config.client_listeners() {
-            let missing = listener
-                .policies
-                .iter()
-                .flatten()
-                .filter(|name| !catalog.policies.contains_key(*name));
-            warnings.extend(missing.map(|name| {
-                format!(
-                    "the listener {:?} names the topic policy {name:?}, which does not exist",
-                    listener.name
-                )
-            }));
-        }
-        warnings.extend(catalog.objects().flat_map(|object| object.missing_models(&config.queues)));
-        warnings
+    /// The policies that the client's listener names, in its order. `None` if it has no such list.
+    pub(super) fn listed_policies(
+        &self,
+        identity: &Identity,
+    ) -> Option<impl Iterator<Item = &Arc<TopicPolicy>>> {
+        let (protocol, name) = identity.listener.as_ref()?;
+        let mut listeners = self.config.client_listeners();
+        let (_, listener) =
+            listeners.find(|(served, listener)| served == protocol && *listener.name == **name)?;
+        Some(listener.policies.as_ref()?.iter().filter_map(|name| self.catalog.policies.get(name)))
+    }
+
+    /// The first policy that admits the subject, in the listener's order or else by name.
+    /// `slashed_target` is called only if any policy exists.
+    pub(super) fn first_policy(
+        &self,
+        subject: &Subject<'_>,
+        action: PolicyAction,
+        slashed_target: impl FnOnce() -> String,
+    ) -> Option<&TopicPolicy> {
+        let text = (!self.catalog.policies.is_empty()).then(slashed_target)?;
+        let admits = |policy: &&Arc<TopicPolicy>| {
+            subject.first_mismatch(policy, action).is_none() && subject.fits_topic(policy, &text)
+        };
+        let first = match self.listed_policies(subject.identity) {
+            Some(mut listed) => listed.find(admits),
+            None => {
+                let firsts = self
+                    .policies
+                    .candidates(&text)
+                    .filter_map(|policies| policies.iter().find(admits));
+                firsts.min_by_key(|policy| &policy.name)
+            }
+        };
+        first.map(Arc::as_ref)
     }
 }

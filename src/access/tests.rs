@@ -1,3 +1,5 @@
+//! Tests of profiles, grants and policies, on rules built from XML.
+
 use std::sync::Arc;
 
 use super::*;
@@ -18,7 +20,7 @@ fn rules(authentication: &str, topics: &str) -> Rules {
 fn with_policies(policies: &[&str]) -> Rules {
     let policies: String = policies
         .iter()
-        .map(|own| format!("<topic-policy action-list='Publish,Subscribe' {own}/>"))
+        .map(|attributes| format!("<topic-policy action-list='Publish,Subscribe' {attributes}/>"))
         .collect();
     rules(
         "<users><user name='ann' groups='red,blue'/></users>",
@@ -29,11 +31,11 @@ fn with_policies(policies: &[&str]) -> Rules {
 fn ann(client: &str) -> Identity {
     Identity {
         user: "ann".into(),
-        proven: true,
+        authenticated: true,
         client: ClientId::whole(client).unwrap(),
-        entrance: Some((Protocol::Grpc, "all".into())),
+        listener: Some((Protocol::Grpc, "all".into())),
         address: "10.1.2.3".parse().ok(),
-        common_name: None,
+        ..Identity::default()
     }
 }
 
@@ -79,13 +81,13 @@ fn only_the_most_specific_profile_of_each_entity_counts() {
     for text in most_specific_first.iter().rev() {
         let profile = Profile::parse(text).unwrap();
         catalog.set_authority(Authority {
-            of: ObjectType::TOPIC,
+            object_type: ObjectType::TOPIC,
             profile,
             entity: ann.clone(),
             rights: Rights::NONE,
         });
         assert_eq!(
-            catalog.counting_authority(ObjectType::TOPIC, "A.BC", &ann).unwrap().0.as_str(),
+            catalog.most_specific_authority(ObjectType::TOPIC, "A.BC", &ann).unwrap().0.as_str(),
             *text
         );
     }
@@ -220,9 +222,13 @@ fn the_first_policy_by_name_or_in_the_listeners_list_supplies_the_limits() {
         "name='A' user-id='*' topic='t/u/*'",
     ]);
     let first = |listener: &str, topic| {
-        let who = Identity { entrance: Some((Protocol::Grpc, listener.into())), ..ann("c") };
+        let who = Identity { listener: Some((Protocol::Grpc, listener.into())), ..ann("c") };
         rules
-            .policy(&who, true, Target::Topic(TopicBuf::slashed(topic).unwrap().as_topic()))
+            .policy(
+                &who,
+                PolicyAction::Publish,
+                Target::Topic(TopicBuf::slashed(topic).unwrap().as_topic()),
+            )
             .unwrap()
             .name
             .clone()
@@ -231,4 +237,19 @@ fn the_first_policy_by_name_or_in_the_listeners_list_supplies_the_limits() {
         [first("all", "t/u/v"), first("all", "t/v"), first("picky", "t/u/v"), first("picky", "x")],
         ["A", "B", "Z", "B"]
     );
+}
+
+#[test]
+fn a_grant_for_a_queue_on_this_router_is_one_for_the_queue() {
+    let grants = "<queue-grant name='q@r' browse-grant='false'/><queue-grant name='far@other'/>";
+    let rules = rules(
+        &format!(
+            "<users><user name='ann'/></users>\
+             <groups><group name='public'><queue-grants>{grants}</queue-grants></group></groups>"
+        ),
+        "",
+    );
+    let may = |right, queue| rules.allows_on_queue(&ann("c"), right, queue);
+    assert!(may(Rights::PUT, "q") && may(Rights::GET, "q") && may(Rights::PUT, "far@other"));
+    assert!(!may(Rights::BROWSE, "q") && !may(Rights::PUT, "q@other") && !may(Rights::GET, "far"));
 }

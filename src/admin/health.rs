@@ -1,4 +1,5 @@
-//! `/healthz` and `/readyz`, which need no login, and what an instance answers for itself.
+//! The probes `/healthz` and `/readyz`, which need no login. An instance answers them itself,
+//! whether or not it leads.
 
 use std::sync::Arc;
 
@@ -9,61 +10,67 @@ use axum::middleware::map_response;
 use axum::response::Response;
 use axum::routing::get;
 
-use super::Admin;
-use super::error::AdminError;
-use super::guard::{Caller, Entrance};
-use crate::listen::Incoming;
+use super::api::AdminError;
+use super::guard::{Caller, HttpListener};
 use crate::replica::Instance;
+use crate::store::Store;
 use crate::tasks::Tasks;
+use crate::transport::listen::Incoming;
 
 const ALIVE: &str = "/healthz";
 const READY: &str = "/readyz";
 
-/// Whether a connection starts with a request that is about the process that it came to.
+/// Whether the first bytes of a connection are a probe. A probe is about the process that it came
+/// to, so it is not passed to the leader.
 pub fn is_probe(start: &[u8]) -> bool {
     let path = start.split(|byte| b" ?".contains(byte)).nth(1);
-    [ALIVE, READY].iter().any(|own| path == Some(own.as_bytes()))
+    [ALIVE, READY].iter().any(|probe| path == Some(probe.as_bytes()))
 }
 
-/// `lacks` says why it is not ready.
-fn routes(lacks: impl Fn() -> Option<&'static str> + Clone + Send + Sync + 'static) -> Router {
+/// `why_not_ready` returns `None` while the process is ready.
+fn probes(
+    why_not_ready: impl Fn() -> Option<&'static str> + Clone + Send + Sync + 'static,
+) -> Router {
     let ready = move || {
-        std::future::ready(lacks().map_or(Ok("ready\n"), |cause| {
-            Err(AdminError(StatusCode::SERVICE_UNAVAILABLE, cause.into()))
+        std::future::ready(why_not_ready().map_or(Ok("ready\n"), |cause| {
+            Err(AdminError::new(StatusCode::SERVICE_UNAVAILABLE, cause))
         }))
     };
     Router::new().route(ALIVE, get("alive\n")).route(READY, get(ready))
 }
 
-impl Admin {
-    pub(super) fn health_routes(self: Arc<Self>) -> Router {
-        routes(move || match self.broker.store().journal().failure() {
-            Some(_) => Some("the store takes no more writes"),
-            None => self.tasks.is_stopping().then_some("the router is stopping"),
-        })
-    }
+/// The probes of a router that is serving.
+pub fn router(store: Arc<Store>, tasks: Tasks) -> Router {
+    probes(move || match store.journal().failure() {
+        Some(_) => Some("the store takes no more writes"),
+        None => tasks.is_stopping().then_some("the router is stopping"),
+    })
 }
 
-/// For probes, and for any request while there is no leader. An instance has no users to check a
-/// login against, so only this machine is told the cause of that.
+/// Answers the probes of an instance, and refuses any other request that no leader could take. An
+/// instance has no users to check a login against, so only a caller on this machine is told why
+/// there is no leader.
 pub fn serve_as_instance(incoming: Incoming, instance: Arc<Instance>, tasks: &Tasks) {
-    let own = instance.clone();
-    let without_leader = async move |ConnectInfo(Caller(visitor))| {
-        let cause =
-            instance.view().filter(|_| visitor.peer.is_local).and_then(|view| view.waits_for);
+    let probed = instance.clone();
+    let without_leader = async move |ConnectInfo(Caller(http_connection))| {
+        let cause = instance
+            .view()
+            .filter(|_| http_connection.peer.is_local)
+            .and_then(|view| view.waits_for);
         let cause = cause.as_deref().unwrap_or("its log says why");
-        AdminError(
+        AdminError::new(
             StatusCode::SERVICE_UNAVAILABLE,
             format!("this instance has no leader to pass the request to: {cause}"),
         )
     };
-    // The next request may be for the leader.
+    // The client's next request may be one for the leader, so it must come on a new connection.
     let close = async |mut response: Response| {
         response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
         response
     };
-    let routes = routes(move || own.lacks()).fallback(without_leader).layer(map_response(close));
+    let routes =
+        probes(move || probed.unready_reason()).fallback(without_leader).layer(map_response(close));
     let server =
-        axum::serve(Entrance(incoming), routes.into_make_service_with_connect_info::<Caller>());
+        axum::serve(HttpListener(incoming), routes.into_make_service_with_connect_info::<Caller>());
     tasks.spawn(async { _ = server.await });
 }

@@ -1,42 +1,51 @@
-//! `/metrics`. Clients choose the names of queues and roots, so only a bounded number of those get
-//! a series, and under a label of bounded length.
+//! `/metrics`, in Prometheus's text format. Clients choose the names of queues and root topics, so
+//! only a bounded number of those get a series, and their labels have a bounded length.
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::sync::Arc;
 
+use axum::Router;
 use axum::http::{StatusCode, header};
 use axum::response::IntoResponse;
+use axum::routing::get;
 use prometheus_client::collector::Collector;
 use prometheus_client::encoding::{DescriptorEncoder, EncodeMetric, prometheus_text};
 use prometheus_client::metrics::MetricType::{self, Counter, Gauge};
 use prometheus_client::metrics::counter::ConstCounter;
 use prometheus_client::metrics::gauge::ConstGauge;
 use prometheus_client::registry::Registry;
+use tokio::task::block_in_place;
 
-use super::error::AdminError;
-use super::{Admin, api};
+use super::api::{self, AdminError, Part, QueryString};
+use super::clients::ClientList;
+use super::guard::METRICS_PATH;
+use super::status::{StatusReporter, shorten};
 use crate::broker::DropReason;
 use crate::config::Protocol;
 use crate::text::excerpt;
 
-pub const PATH: &str = "/metrics";
-/// The group that may read them, and nothing else.
-pub const SCRAPERS: &str = "metrics";
-pub const MEDIA_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
+const MEDIA_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
+/// How many queues and root topics get a series, unless the request has a `limit`.
 const DEFAULT_LIMIT: usize = 1000;
-/// The other kinds come and go with their clients.
+/// The kinds of queue that get a series. The others come and go with their clients.
 const LASTING_KINDS: [&str; 5] = ["durable", "session", "queue", "shared", "dead-letters"];
 
+/// The figures for one request.
 #[derive(Debug)]
 struct Scrape {
     status: api::Status,
-    clients: BTreeMap<String, u64>,
+    /// The number of connections by protocol.
+    clients: BTreeMap<&'static str, u64>,
+    /// The age of the oldest message in the lanes to each router that has any.
+    oldest_in_lanes_ms: BTreeMap<String, u64>,
     queues_left_out: usize,
 }
 
 type Labels = Vec<(&'static str, String)>;
 
-/// A name that is cut short gets a digest, so that no two queues share a series.
+/// The value of a label. A name that is cut short gets a digest, so that no two queues share
+/// a series.
 fn label(name: &str) -> String {
     match excerpt(name) {
         whole if whole == name => name.into(),
@@ -49,6 +58,7 @@ fn label(name: &str) -> String {
     }
 }
 
+/// Writes a metric: a `family` with a series for each set of labels, or `one` with no labels.
 struct Writer<'a>(DescriptorEncoder<'a>);
 
 impl Writer<'_> {
@@ -100,6 +110,12 @@ impl Scrape {
         out.one(Gauge, "memory_budget_bytes", "The bound on that.", status.memory_budget_bytes)?;
         out.one(
             Gauge,
+            "cache_bytes",
+            "Taken up by connections' topic caches.",
+            status.cache_bytes,
+        )?;
+        out.one(
+            Gauge,
             "stored_bytes",
             "Messages on disk, before compression.",
             status.stored_bytes,
@@ -110,16 +126,36 @@ impl Scrape {
             "1 while persistent messages are refused for lack of space.",
             status.is_disk_full.into(),
         )?;
+        out.one(Gauge, "scheduled_messages", "Waiting for their delivery time.", status.scheduled)?;
+        out.one(Gauge, "scheduled_bytes", "The size of those.", status.scheduled_bytes)?;
+        out.one(
+            Gauge,
+            "xa_prepared",
+            "XA branches that wait for their manager's decision.",
+            status.xa.prepared,
+        )?;
+        out.one(
+            Gauge,
+            "xa_oldest_prepared_seconds",
+            "Since the oldest of those was prepared; 0 if there is none.",
+            status.xa.oldest_age_ms.unwrap_or(0) / 1000,
+        )?;
         out.one(Gauge, "warnings", "Warnings in the status.", status.warnings.len() as u64)?;
         let clients = self
             .clients
             .iter()
-            .map(|(protocol, count)| (vec![("protocol", protocol.clone())], *count));
+            .map(|(protocol, count)| (vec![("protocol", protocol.to_string())], *count));
         out.family(Gauge, "clients", "Connections, and gRPC streams.", clients)?;
-        let roots = status.roots.iter().map(|own| {
+        out.one(
+            Gauge,
+            "stuck_consumers",
+            "Consumers that have had a message for a minute, and acknowledge nothing.",
+            status.totals.stuck_consumers as u64,
+        )?;
+        let roots = status.roots.iter().map(|root| {
             (
-                vec![("root", label(own.queue.strip_prefix("tpc$").unwrap_or(&own.queue)))],
-                own.published,
+                vec![("root", label(root.queue.strip_prefix("tpc$").unwrap_or(&root.queue)))],
+                root.published,
             )
         });
         out.family(
@@ -128,6 +164,28 @@ impl Scrape {
             "Messages through each of the busiest root topics.",
             roots,
         )
+    }
+
+    fn limits(&self, out: &mut Writer<'_>) -> fmt::Result {
+        let each = |value: fn(&api::Limit) -> Option<u64>| {
+            self.status.limits.iter().filter_map(move |limit| {
+                let of = limit.of.as_deref().map(|of| ("of", label(of)));
+                Some((
+                    [("limit", limit.name.clone())].into_iter().chain(of).collect(),
+                    value(limit)?,
+                ))
+            })
+        };
+        let reached = each(|limit| Some(limit.is_reached.into()));
+        out.family(Gauge, "limit_reached", "1 while the router is at the limit.", reached)?;
+        out.family(
+            Gauge,
+            "limit_used",
+            "How much of the limit is used.",
+            each(|limit| limit.used),
+        )?;
+        out.family(Gauge, "limit_max", "The limit.", each(|limit| limit.max))?;
+        out.family(Counter, "limit_refused", "Refusals at the limit.", each(|limit| limit.refused))
     }
 
     fn queues(&self, out: &mut Writer<'_>) -> fmt::Result {
@@ -146,70 +204,115 @@ impl Scrape {
             "Queues that publishers are waiting for.",
             status.held_back.len() as u64,
         )?;
+        let paused = status.totals.paused_queues as u64;
+        out.one(Gauge, "queues_paused", "Paused queues; a router's lanes count as one.", paused)?;
+        let dead_letters = status
+            .dead_letters
+            .iter()
+            .map(|(queue, depth)| (vec![("queue", label(queue))], *depth));
+        out.family(Gauge, "dead_letters", "In each dead-letter queue that has any.", dead_letters)?;
         let each = |value: fn(&api::Queue) -> Option<u64>| {
-            status.queues.iter().filter_map(move |own| {
-                Some((vec![("queue", label(&own.name)), ("kind", own.kind.clone())], value(own)?))
+            status.queues.iter().filter_map(move |queue| {
+                Some((
+                    vec![("queue", label(&queue.name)), ("kind", queue.kind.clone())],
+                    value(queue)?,
+                ))
             })
         };
         out.family(
             Gauge,
             "queue_depth",
             "Messages that wait or are unacknowledged.",
-            each(|own| Some(own.depth)),
+            each(|queue| Some(queue.depth)),
+        )?;
+        out.family(
+            Gauge,
+            "queue_oldest_message_age_seconds",
+            "Since the oldest message was published; 0 for an empty queue.",
+            each(|queue| {
+                Some(queue.oldest_message_age_ms.or((queue.depth == 0).then_some(0))? / 1000)
+            }),
+        )?;
+        out.family(
+            Gauge,
+            "queue_paused",
+            "1 while delivery is paused.",
+            each(|queue| Some(queue.paused.into())),
+        )?;
+        out.family(
+            Gauge,
+            "queue_delayed",
+            "Failed messages that wait for their redelivery delay to end.",
+            each(|queue| Some(queue.delayed)),
         )?;
         out.family(
             Gauge,
             "queue_max_messages",
             "The limit on the depth.",
-            each(|own| own.max_messages),
+            each(|queue| queue.max_messages),
         )?;
         out.family(
             Gauge,
             "queue_consumers",
             "Connected consumers.",
-            each(|own| Some(own.consumers as u64)),
+            each(|queue| Some(queue.consumers as u64)),
         )?;
         out.family(
             Counter,
             "queue_enqueued",
             "Messages that have entered.",
-            each(|own| Some(own.enqueued)),
+            each(|queue| Some(queue.enqueued)),
         )?;
         out.family(
             Counter,
             "queue_dropped",
             "Copies that were discarded.",
-            each(|own| Some(own.drops.values().sum())),
+            each(|queue| Some(queue.drops.values().sum())),
         )
     }
 
     fn network(&self, out: &mut Writer<'_>) -> fmt::Result {
         let status = &self.status;
-        let connectors = status
-            .connectors
-            .iter()
-            .map(|own| (vec![("connector", own.name.clone())], own.problem.is_none().into()));
+        let connectors = status.connectors.iter().map(|connector| {
+            (vec![("connector", connector.name.clone())], connector.problem.is_none().into())
+        });
         out.family(Gauge, "connector_up", "1 while the connector has a link.", connectors)?;
         let each = |value: fn(&api::Router) -> u64| {
-            status.routers.iter().map(move |own| (vec![("peer", own.name.clone())], value(own)))
+            status.routers.iter().map(move |peer| (vec![("peer", peer.name.clone())], value(peer)))
         };
         out.family(
             Gauge,
             "peer_reachable",
             "1 while there is a route to the other router.",
-            each(|own| own.route.is_some().into()),
+            each(|peer| peer.route.is_some().into()),
+        )?;
+        out.family(
+            Gauge,
+            "peer_unreachable_seconds",
+            "For how long there has been no route to the other router; 0 while there is one.",
+            each(|peer| peer.unreachable_for_ms.unwrap_or(0) / 1000),
+        )?;
+        let ages = status.routers.iter().map(|peer| {
+            let age_ms = self.oldest_in_lanes_ms.get(&peer.name).unwrap_or(&0);
+            (vec![("peer", peer.name.clone())], age_ms / 1000)
+        });
+        out.family(
+            Gauge,
+            "lane_oldest_message_age_seconds",
+            "Since the oldest message for the other router was published; 0 if there is none.",
+            ages,
         )?;
         out.family(
             Gauge,
             "lane_depth",
             "Messages that the other router has not acknowledged.",
-            each(|own| own.depth),
+            each(|peer| peer.depth),
         )?;
         out.family(
             Counter,
             "lane_enqueued",
             "Messages for the other router.",
-            each(|own| own.enqueued),
+            each(|peer| peer.enqueued),
         )
     }
 }
@@ -218,11 +321,16 @@ fn replication(group: &api::Replication, out: &mut Writer<'_>) -> fmt::Result {
     out.one(Gauge, "raft_term", "It rises with each election.", group.term)?;
     out.one(Gauge, "raft_log_bytes", "The log that the leader keeps.", group.log_bytes)?;
     let each = |value: fn(&api::Instance) -> Option<u64>| {
-        let members = group.instances.iter().filter(|own| own.state != "not-added");
-        members.filter_map(move |own| Some((vec![("member", own.name.clone())], value(own)?)))
+        let members = group.instances.iter().filter(|instance| instance.state != "not-added");
+        members.filter_map(move |instance| {
+            Some((vec![("member", instance.name.clone())], value(instance)?))
+        })
     };
-    let votes = |own: &api::Instance| {
-        Some((own.reachable && ["leader", "follower"].contains(&own.state.as_str())).into())
+    let votes = |instance: &api::Instance| {
+        Some(
+            (instance.reachable && ["leader", "follower"].contains(&instance.state.as_str()))
+                .into(),
+        )
     };
     out.family(
         Gauge,
@@ -234,13 +342,13 @@ fn replication(group: &api::Replication, out: &mut Writer<'_>) -> fmt::Result {
         Gauge,
         "raft_member_leads",
         "1 for the leader.",
-        each(|own| Some((own.state == "leader").into())),
+        each(|instance| Some((instance.state == "leader").into())),
     )?;
     out.family(
         Gauge,
         "raft_member_lag_bytes",
         "What is committed and the instance lacks.",
-        each(|own| own.lag_bytes),
+        each(|instance| instance.lag_bytes),
     )
 }
 
@@ -248,37 +356,62 @@ impl Collector for Scrape {
     fn encode(&self, encoder: DescriptorEncoder) -> fmt::Result {
         let out = &mut Writer(encoder);
         self.router(out)?;
+        self.limits(out)?;
         self.queues(out)?;
         self.network(out)?;
         self.status.replication.iter().try_for_each(|group| replication(group, out))
     }
 }
 
-impl Admin {
-    pub(super) fn metrics(
-        &self,
-        brevity: api::Brevity,
-    ) -> Result<impl IntoResponse + use<>, AdminError> {
-        let (mut status, limit) = (self.status()?, brevity.limit.unwrap_or(DEFAULT_LIMIT));
-        status.queues.retain(|own| LASTING_KINDS.contains(&own.kind.as_str()));
-        let (queues_left_out, held_back) =
-            (status.queues.len().saturating_sub(limit), std::mem::take(&mut status.held_back));
-        let status =
-            api::Status { held_back, ..status.shortened(api::Brevity { limit: Some(limit) }) };
-        let mut clients = BTreeMap::from(
-            [Protocol::Grpc, Protocol::Mqtt, Protocol::Amqp].map(|own| (own.name().to_owned(), 0)),
-        );
-        self.clients()
-            .into_iter()
-            .for_each(|client| *clients.entry(client.protocol).or_default() += 1);
+/// The part behind `/metrics`.
+pub struct Metrics {
+    pub status: Arc<StatusReporter>,
+    pub clients: Arc<ClientList>,
+}
+
+impl Metrics {
+    fn scrape(&self, max_entries: usize) -> Result<Scrape, AdminError> {
+        let mut status = self.status.gather()?;
+        let mut lanes = Vec::from_iter(status.queues.extract_if(.., |queue| queue.kind == "lane"));
+        status.queues.retain(|queue| LASTING_KINDS.contains(&queue.kind.as_str()));
+        // Only the length of `held_back` is reported, so that list stays whole.
+        let (lasting_queues, held_back) =
+            (status.queues.len(), std::mem::take(&mut status.held_back));
+        shorten(&mut status, max_entries);
+        status.held_back = held_back;
+        let queues_left_out = lasting_queues - status.queues.len();
+        self.status.queue_list.add_ages(status.queues.iter_mut().chain(&mut lanes));
+        let mut oldest_in_lanes_ms = BTreeMap::<String, u64>::new();
+        for lane in &lanes {
+            if let Some((peer, age)) = lane.name.strip_prefix("rt$").zip(lane.oldest_message_age_ms)
+            {
+                let oldest = oldest_in_lanes_ms.entry(peer.into()).or_default();
+                *oldest = age.max(*oldest);
+            }
+        }
+        let protocols = [Protocol::Grpc, Protocol::Mqtt, Protocol::Amqp, Protocol::Smqp];
+        let mut clients = BTreeMap::from(protocols.map(|protocol| (protocol.name(), 0)));
+        clients.extend(self.clients.count_by_protocol());
+        Ok(Scrape { status, clients, oldest_in_lanes_ms, queues_left_out })
+    }
+
+    fn render(&self, brevity: api::Brevity) -> Result<impl IntoResponse + use<>, AdminError> {
+        let scrape = self.scrape(brevity.limit.unwrap_or(DEFAULT_LIMIT))?;
         let mut registry = Registry::with_prefix_and_labels(
             "martlet",
-            [("router".into(), status.router.clone().into())].into_iter(),
+            [("router".into(), scrape.status.router.clone().into())].into_iter(),
         );
-        registry.register_collector(Box::new(Scrape { status, clients, queues_left_out }));
+        registry.register_collector(Box::new(scrape));
         let mut body = String::new();
         prometheus_text::encode(&mut body, &registry)
-            .map_err(|error| AdminError(StatusCode::INTERNAL_SERVER_ERROR, error.to_string()))?;
+            .map_err(|error| AdminError::new(StatusCode::INTERNAL_SERVER_ERROR, error))?;
         Ok(([(header::CONTENT_TYPE, MEDIA_TYPE)], body))
     }
+}
+
+pub fn router(metrics: Arc<Metrics>) -> Router {
+    let scrape = async |metrics: Part<Metrics>, query: QueryString<api::Brevity>| {
+        block_in_place(|| metrics.render(query?.0))
+    };
+    Router::new().route(METRICS_PATH, get(scrape)).with_state(metrics)
 }

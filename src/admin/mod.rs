@@ -1,114 +1,387 @@
-//! Operating a running router: the REST API, the console, metrics, backups, reloading, the name
+//! Operates a running router: the REST API, the console, metrics, backups, reloading, the name
 //! directory and the scheduler.
+//!
+//! Each part is a type that holds only the pieces of the router that it needs, and its routes are
+//! in the same file. [`Admin`] only puts the parts together.
+//!
+//! | Module | Routes under `/api/v1` |
+//! |---|---|
+//! | `status`, `clients` | `/status`, `/clients` |
+//! | `reload`, `export`, `backup` | `/reload`, `/config`, `/backup` |
+//! | `topics`, `directory` | `/topics`, `/tree`; `/names`, `/jndi` |
+//! | `trace`, `messages` | `/trace`; `/messages`, `/watch` |
+//! | `scheduled`, `xa` | `/scheduled`, `/xa` |
+//! | `durables`, `scheduler`, `queues` | `/durables`, `/sessions`; `/jobs`; `/queues`, `/operations` |
+//! | `routers`, `instances` | `/routers`; `/instances`, `/leader` |
+//! | `compat::ibm` | `/mqsc`, `/racf` |
+//! | `access` | `/authorities`, `/denials`, `/explain` |
+//!
+//! | Module | Job |
+//! |---|---|
+//! | `metrics`, `health`, `console`, `compat::amlen` | `/metrics`, the probes, `/`, and `/ima` |
+//! | `guard` | Checks the origin and the login of every request but a probe |
+//! | `settings` | The configuration file, which outlasts a broker |
+//! | `handles` | Narrow views of the broker that many parts hold |
+//! | [`api`] | The JSON types, and the HTTP machinery that all routes share |
+//!
+//! # Adding a route
+//!
+//! 1. Put the types of its request and its answer in `api/json/`.
+//! 2. Add a method to the part that it belongs to. A method that changes stored state waits for
+//!    its ticket with `CommitWaiter` before it returns.
+//! 3. Add a `routes.add(...)` to the function `routes` at the end of that part's file. That also
+//!    puts the route behind the login and into the OpenAPI document. `topics/mod.rs` is a short
+//!    example.
+//! 4. Only for a new part: build it in [`Admin::start`], and mount it in `Admin::router`.
 
-mod amlen;
+mod access;
 pub mod api;
-mod authorities;
 mod backup;
-mod changes;
+mod clients;
+mod compat;
 mod console;
-mod error;
-mod explain;
+mod directory;
+mod durables;
+mod export;
 mod guard;
+mod handles;
 mod health;
 mod instances;
-mod jndi;
-mod lists;
 mod messages;
 mod metrics;
-pub mod mqsc;
-mod names;
-mod openapi;
 mod queues;
-mod racf;
 mod reload;
-mod routes;
+mod routers;
+mod scheduled;
 mod scheduler;
+mod settings;
 mod status;
+mod topics;
 mod trace;
-mod tree;
+mod xa;
 
 use std::sync::Arc;
 use std::time::Instant;
 
-pub use backup::BACKUP_BYTES;
-pub use health::{is_probe, serve_as_instance};
-pub use metrics::SCRAPERS;
-pub use reload::Settings;
+use axum::extract::DefaultBodyLimit;
+use axum::http::StatusCode;
+use axum::{Router, middleware};
 
-use crate::access::Catalog;
+pub use backup::BACKUP_BYTES;
+pub use compat::ibm::mqsc;
+pub use guard::SCRAPERS;
+pub use health::{is_probe, serve_as_instance};
+pub use queues::files::EXPORT_MESSAGES;
+pub use settings::Settings;
+
 use crate::broker::Broker;
-use crate::listen::Incoming;
 use crate::network::Links;
 use crate::replica::Instance;
-use crate::store::Ticket;
 use crate::tasks::Tasks;
-use error::AdminError;
+use crate::transport::listen::Incoming;
+use access::AccessAdmin;
+use access::explain::Explainer;
+use api::{AdminError, RestApi};
+use backup::Backups;
+use clients::ClientList;
+use compat::amlen::{self, TopicPolicies};
+use compat::ibm::mqsc::Mqsc;
+use compat::ibm::racf::{self, RacfImporter};
+use directory::NameDirectory;
+use durables::DurableAdmin;
+use export::ConfigExporter;
+use guard::{Caller, Guard, HttpListener};
+use handles::{CatalogEditor, CommitWaiter, Current, QueueDeleter};
+use instances::InstanceAdmin;
+use messages::MessageAdmin;
+use metrics::Metrics;
+use queues::backlog::BacklogAdmin;
+use queues::files::FileAdmin;
+use queues::operations::Operations;
+use queues::{QueueAdmin, QueueList};
+use reload::Reloader;
+use routers::RouterAdmin;
+use scheduled::ScheduledAdmin;
+use scheduler::Scheduler;
+use status::{Limits, StatusReporter, Warnings};
+use topics::TopicAdmin;
+use topics::tree::TreeBrowser;
+use trace::Tracer;
+use xa::XaAdmin;
 
+const MAX_REQUEST_BYTES: usize = 1 << 20;
+
+/// The parts that administer one broker. They last as long as that broker serves.
 pub struct Admin {
-    broker: Arc<Broker>,
-    links: Arc<Links>,
-    settings: Arc<Settings>,
-    instance: Option<Arc<Instance>>,
-    started: Instant,
-    span: tracing::Span,
-    tasks: Tasks,
-    /// Held while a backup is being sent.
-    backing_up: Arc<tokio::sync::Mutex<()>>,
+    guard: Arc<Guard>,
+    metrics: Arc<Metrics>,
+    reloader: Arc<Reloader>,
+    exporter: Arc<ConfigExporter>,
+    backups: Arc<Backups>,
+    topics: Arc<TopicAdmin>,
+    tree: Arc<TreeBrowser>,
+    tracer: Arc<Tracer>,
+    messages: Arc<MessageAdmin>,
+    scheduled: Arc<ScheduledAdmin>,
+    xa: Arc<XaAdmin>,
+    durables: Arc<DurableAdmin>,
+    queues: Arc<QueueAdmin>,
+    backlog: Arc<BacklogAdmin>,
+    files: Arc<FileAdmin>,
+    mqsc: Arc<Mqsc>,
+    racf: Arc<RacfImporter>,
+    amlen: Arc<TopicPolicies>,
+    access: Arc<AccessAdmin>,
+    explainer: Arc<Explainer>,
+    status: Arc<StatusReporter>,
+    clients: Arc<ClientList>,
+    directory: Arc<NameDirectory>,
+    routers: Arc<RouterAdmin>,
+    instances: Arc<InstanceAdmin>,
+    scheduler: Arc<Scheduler>,
+    probes: Router,
 }
 
 impl Admin {
+    /// Makes the parts, and starts the scheduler. `instance` is `None` for a single router.
     pub fn start(
         broker: Arc<Broker>,
         links: Arc<Links>,
         settings: Arc<Settings>,
         instance: Option<Arc<Instance>>,
         tasks: &Tasks,
-    ) -> Arc<Self> {
-        let admin = Arc::new(Self {
-            broker,
-            links,
-            settings,
-            instance,
-            started: Instant::now(),
-            span: tasks.span().clone(),
-            tasks: tasks.clone(),
-            backing_up: Arc::default(),
+    ) -> Self {
+        let (store, span) = (broker.store(), tasks.span());
+        let current = Current::new(broker.clone());
+        let commits = CommitWaiter::new(store.clone());
+        let catalog = CatalogEditor::new(broker.clone(), commits.clone(), span.clone());
+
+        // The parts that other parts use.
+        let clients = Arc::new(ClientList {
+            connections: broker.connections.clone(),
+            queues: broker.queues.clone(),
+            span: span.clone(),
         });
-        tasks.spawn(admin.clone().keep_schedules());
-        admin
+        let queue_list = Arc::new(QueueList {
+            current: current.clone(),
+            queues: broker.queues.clone(),
+            subscriptions: broker.subscriptions.clone(),
+        });
+        let directory = Arc::new(NameDirectory {
+            current: current.clone(),
+            topics: broker.topics.clone(),
+            named_queues: broker.named_queues.clone(),
+            remote: broker.remote.clone(),
+        });
+        let routers = Arc::new(RouterAdmin {
+            current: current.clone(),
+            links: links.clone(),
+            remote: broker.remote.clone(),
+            queues: broker.queues.clone(),
+            commits: commits.clone(),
+            span: span.clone(),
+        });
+        let instances = Arc::new(InstanceAdmin {
+            current: current.clone(),
+            instance: instance.clone(),
+            span: span.clone(),
+        });
+        let backups =
+            Arc::new(Backups::new(current.clone(), store.clone(), commits.clone(), tasks.clone()));
+        let backlog = Arc::new(BacklogAdmin {
+            backlogs: broker.backlogs.clone(),
+            queues: broker.queues.clone(),
+            operations: Arc::new(Operations::new(span.clone())),
+            commits: commits.clone(),
+            tasks: tasks.clone(),
+        });
+        let scheduler = Arc::new(Scheduler {
+            current: current.clone(),
+            queues: broker.queues.clone(),
+            subscriptions: broker.subscriptions.clone(),
+            backlogs: broker.backlogs.clone(),
+            backups: backups.clone(),
+            commits: commits.clone(),
+            tasks: tasks.clone(),
+            failures: Default::default(),
+        });
+        let warnings = Arc::new(Warnings {
+            scheduler: scheduler.clone(),
+            current: current.clone(),
+            settings: settings.clone(),
+            links: links.clone(),
+            instances: instances.clone(),
+        });
+        let limits = Limits {
+            current: current.clone(),
+            settings: settings.clone(),
+            store: store.clone(),
+            queues: broker.queues.clone(),
+            retained: broker.retained.clone(),
+            logins: broker.logins.clone(),
+        };
+        let branches = broker.clients.branches().clone();
+        let xa = Arc::new(XaAdmin { branches, commits: commits.clone(), span: span.clone() });
+        let status = Arc::new(StatusReporter {
+            xa: xa.clone(),
+            current: current.clone(),
+            store: store.clone(),
+            pipeline: broker.pipeline.clone(),
+            queues: broker.queues.clone(),
+            tree: broker.tree.clone(),
+            clients: clients.clone(),
+            links: links.clone(),
+            queue_list: queue_list.clone(),
+            routers: routers.clone(),
+            instances: instances.clone(),
+            scheduler: scheduler.clone(),
+            limits,
+            warnings: warnings.clone(),
+            started: Instant::now(),
+        });
+
+        tasks.spawn(scheduler.clone().run());
+        Self {
+            guard: Arc::new(Guard {
+                current: current.clone(),
+                logins: broker.logins.clone(),
+                span: span.clone(),
+            }),
+            metrics: Arc::new(Metrics { status: status.clone(), clients: clients.clone() }),
+            reloader: Arc::new(Reloader {
+                settings,
+                broker: broker.clone(),
+                links: links.clone(),
+                instance,
+                warnings,
+                commits: commits.clone(),
+                span: span.clone(),
+            }),
+            exporter: Arc::new(ConfigExporter {
+                current: current.clone(),
+                topics: broker.topics.clone(),
+                named_queues: broker.named_queues.clone(),
+                subscriptions: broker.subscriptions.clone(),
+            }),
+            backups,
+            files: Arc::new(FileAdmin { backlog: backlog.clone(), current: current.clone() }),
+            backlog,
+            topics: Arc::new(TopicAdmin {
+                topics: broker.topics.clone(),
+                directory: directory.clone(),
+                commits: commits.clone(),
+                span: span.clone(),
+            }),
+            tree: Arc::new(TreeBrowser::of(&broker)),
+            tracer: Arc::new(Tracer {
+                pipeline: broker.pipeline.clone(),
+                remote: broker.remote.clone(),
+                links,
+            }),
+            xa,
+            scheduled: Arc::new(ScheduledAdmin {
+                current: current.clone(),
+                pipeline: broker.pipeline.clone(),
+                commits: commits.clone(),
+                span: span.clone(),
+            }),
+            messages: Arc::new(MessageAdmin {
+                clients: broker.clients.clone(),
+                commits: commits.clone(),
+                tasks: tasks.clone(),
+            }),
+            durables: Arc::new(DurableAdmin {
+                subscriptions: broker.subscriptions.clone(),
+                queue_list: queue_list.clone(),
+                commits: commits.clone(),
+                span: span.clone(),
+            }),
+            queues: Arc::new(QueueAdmin {
+                list: queue_list,
+                named_queues: broker.named_queues.clone(),
+                deleter: QueueDeleter::new(broker.clone()),
+                commits,
+                span: span.clone(),
+            }),
+            mqsc: Arc::new(Mqsc {
+                objects: mqsc::Objects::of(&broker),
+                catalog: catalog.clone(),
+                span: span.clone(),
+            }),
+            racf: Arc::new(RacfImporter {
+                current: current.clone(),
+                catalog: catalog.clone(),
+                span: span.clone(),
+            }),
+            amlen: Arc::new(TopicPolicies {
+                current: current.clone(),
+                catalog: catalog.clone(),
+                span: span.clone(),
+            }),
+            access: Arc::new(AccessAdmin { current: current.clone(), catalog, span: span.clone() }),
+            explainer: Arc::new(Explainer { current }),
+            status,
+            clients,
+            directory,
+            routers,
+            instances,
+            scheduler,
+            probes: health::router(store.clone(), tasks.clone()),
+        }
     }
 
-    pub fn serve(self: &Arc<Self>, incoming: Incoming, tasks: &Tasks) {
-        let routes =
-            routes::routes(self.clone()).into_make_service_with_connect_info::<guard::Caller>();
+    /// Every route of an admin listener. All but the probes are behind the guard.
+    fn router(&self) -> Router {
+        let rest_api = RestApi::default()
+            .mount(&self.status, status::routes)
+            .mount(&self.clients, clients::routes)
+            .mount(&self.reloader, reload::routes)
+            .mount(&self.exporter, export::routes)
+            .mount(&self.backups, backup::routes)
+            .mount(&self.topics, topics::routes)
+            .mount(&self.tree, topics::tree::routes)
+            .mount(&self.directory, directory::routes)
+            .mount(&self.tracer, trace::routes)
+            .mount(&self.messages, messages::routes)
+            .mount(&self.scheduled, scheduled::routes)
+            .mount(&self.xa, xa::routes)
+            .mount(&self.durables, durables::routes)
+            .mount(&self.scheduler, scheduler::routes)
+            .mount(&self.queues, queues::routes)
+            .mount(&self.backlog, queues::backlog::routes)
+            .mount(&self.files, queues::files::routes)
+            .mount(&self.backlog.operations, queues::operations::routes)
+            .mount(&self.routers, routers::routes)
+            .mount(&self.instances, instances::routes)
+            .mount(&self.mqsc, mqsc::routes)
+            .mount(&self.racf, racf::routes)
+            .mount(&self.access, access::routes)
+            .mount(&self.explainer, access::explain::routes);
+        let no_such_route = async || {
+            let message = "there is no such route; /api/v1/openapi.json lists them";
+            AdminError::new(StatusCode::NOT_FOUND, message)
+        };
+        rest_api
+            .finish()
+            .merge(metrics::router(self.metrics.clone()))
+            .merge(amlen::router(self.amlen.clone()))
+            .merge(console::router())
+            .fallback(no_such_route)
+            .layer(DefaultBodyLimit::max(MAX_REQUEST_BYTES))
+            .layer(middleware::from_fn_with_state(self.guard.clone(), guard::authenticate))
+            .merge(self.probes.clone())
+    }
+
+    /// Serves the connections of one admin listener until `tasks` stop.
+    pub fn serve(&self, incoming: Incoming, tasks: &Tasks) {
+        let service = self.router().into_make_service_with_connect_info::<Caller>();
         let server =
-            axum::serve(guard::Entrance(incoming), routes).with_graceful_shutdown(tasks.stopping());
+            axum::serve(HttpListener(incoming), service).with_graceful_shutdown(tasks.stopping());
         tasks.spawn_graceful(async { _ = server.await });
     }
 
-    async fn committed(&self, ticket: Ticket) -> Result<(), AdminError> {
-        Ok(self.broker.store().journal().committed(ticket).await?)
-    }
-
-    /// All of the change or none, and on disk before it is confirmed.
-    async fn change_catalog<T, E: From<AdminError>>(
-        &self,
-        change: impl FnOnce(&mut Catalog) -> Result<T, E>,
-    ) -> Result<T, E> {
-        let (outcome, ticket) = tokio::task::block_in_place(|| {
-            self.span.in_scope(|| self.broker.change_catalog(change))
-        })?;
-        self.committed(ticket).await?;
-        Ok(outcome)
-    }
-
-    /// IBM's commands name the queue manager, which guards against running them on the wrong one.
-    fn check_name(&self, router: Option<&str>) -> Result<(), AdminError> {
-        let own = self.broker.config().name.clone();
-        match router.filter(|name| *name != own.as_str()) {
-            Some(name) => Err(AdminError::invalid(format!("this router is {own}, not {name:?}"))),
-            None => Ok(()),
-        }
+    /// Applies the configuration file again, on this instance only. The log says how that went.
+    pub async fn reload(&self) {
+        let _ = self.reloader.reload().await;
     }
 }

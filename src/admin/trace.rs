@@ -1,88 +1,127 @@
-//! Where a message would go from this router, and why it would not go elsewhere.
+//! Says where a message would go from this router, and why it would not go elsewhere. Nothing is
+//! published.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
-use super::error::AdminError;
-use super::{Admin, api};
-use crate::broker::{DropReason, Exclusion, Fate, RemoteView, Subscription};
+use axum::Json;
+
+use super::api::{self, AdminError, JsonBody, Operation, Part, Routes};
+use crate::broker::{
+    DropReason, Exclusion, Outcome, Pipeline, RemoteRouters, RemoteView, Subscription,
+    TargetOutcome, Trace,
+};
 use crate::names::{ClientId, RouterName};
-use crate::network::Network;
-use crate::topic::TopicBuf;
+use crate::network::{Links, Network};
+use crate::topic::{Topic, TopicBuf};
 
-/// Whether a copy is queued, a word for why, and a sentence.
-type Finding = (bool, &'static str, String);
+/// What would become of the message at one queue or one other router.
+struct Finding {
+    is_queued: bool,
+    /// A word for programs.
+    reason: &'static str,
+    explanation: String,
+}
 
-fn obstacle(fate: Fate) -> Option<Finding> {
-    Some(match fate {
-        Fate::Queued => return None,
-        Fate::HeldBack => (
-            true,
+fn queued(reason: &'static str, explanation: impl Into<String>) -> Finding {
+    Finding { is_queued: true, reason, explanation: explanation.into() }
+}
+
+fn not_queued(reason: &'static str, explanation: impl Into<String>) -> Finding {
+    Finding { is_queued: false, reason, explanation: explanation.into() }
+}
+
+/// What delays or stops a copy, or `None` if it is simply queued.
+fn obstacle(outcome: Outcome) -> Option<Finding> {
+    Some(match outcome {
+        Outcome::Queued => return None,
+        Outcome::HeldBack => queued(
             "flow-control",
-            "after a wait: its queue is behind, so flow control paces the publisher".into(),
+            "after a wait: its queue is behind, so flow control paces the publisher",
         ),
-        Fate::NotSelected => (false, "selector", "its selector does not take this message".into()),
-        Fate::Excluded(Exclusion::NoLocal) => {
-            (false, "no-local", "it leaves out what its own client publishes".into())
+        Outcome::NotSelected => not_queued("selector", "its selector does not take this message"),
+        Outcome::Excluded(Exclusion::NoLocal) => {
+            not_queued("no-local", "it leaves out what its own client publishes")
         }
-        Fate::Excluded(Exclusion::NotAuthorized) => (
-            false,
+        Outcome::Excluded(Exclusion::NotAuthorized) => not_queued(
             "not-authorized",
-            "its user may not read this topic; `martlet explain` says why".into(),
+            "its user may not read this topic; `martlet explain` says why",
         ),
-        Fate::Excluded(Exclusion::Blocked) => {
-            (false, "wildcard-block", "WILDCARD(BLOCK) hides this topic from it".into())
+        Outcome::Excluded(Exclusion::Blocked) => {
+            not_queued("wildcard-block", "WILDCARD(BLOCK) hides this topic from it")
         }
-        Fate::Excluded(Exclusion::OutOfScope) => {
-            (false, "scope", "SUBSCOPE(QMGR) keeps it to this router's messages".into())
+        Outcome::Excluded(Exclusion::OutOfScope) => {
+            not_queued("scope", "SUBSCOPE(QMGR) keeps it to this router's messages")
         }
-        Fate::Dropped(DropReason::Offline) => {
-            (false, "offline", "its client is away, and QoS 0 is not kept".into())
+        Outcome::Dropped(DropReason::Offline) => {
+            not_queued("offline", "its client is away, and QoS 0 is not kept")
         }
-        Fate::Dropped(reason) => {
-            (false, "queue-full", format!("its queue is full, so this copy is dropped ({reason})"))
-        }
-        Fate::Refuses => {
-            (false, "queue-full", "its queue is full, so the message is refused".into())
+        Outcome::Dropped(reason) => not_queued(
+            "queue-full",
+            format!("its queue is full, so this copy is dropped ({reason})"),
+        ),
+        Outcome::Refuses => {
+            not_queued("queue-full", "its queue is full, so the message is refused")
         }
     })
 }
 
-fn local(subscription: &Subscription, fate: Fate) -> Finding {
-    obstacle(fate).unwrap_or_else(|| {
+fn at_subscription(subscription: &Subscription, outcome: Outcome) -> Finding {
+    obstacle(outcome).unwrap_or_else(|| {
         let pattern = subscription.spec.pattern.to_string();
         match subscription.queue.stats().consumers {
-            0 => (
-                true,
+            0 => queued(
                 "stored",
                 format!("subscribed to {pattern:?}; kept until a consumer connects"),
             ),
-            _ => (true, "delivered", format!("subscribed to {pattern:?}")),
+            _ => queued("delivered", format!("subscribed to {pattern:?}")),
         }
     })
 }
 
-fn remote(
+/// What would become of the message at a named queue, or at a composite queue's binding.
+fn at_target(outcome: &TargetOutcome) -> Finding {
+    match outcome {
+        TargetOutcome::NotSelected => {
+            not_queued("selector", "its binding's selector does not take this message")
+        }
+        TargetOutcome::NotNeeded => {
+            not_queued("default-delivery", "it gets only what no other binding selects")
+        }
+        TargetOutcome::Missing => {
+            not_queued("no-such-queue", "there is no such queue, or its router is unknown")
+        }
+        TargetOutcome::Queue(outcome) => {
+            obstacle(*outcome).unwrap_or_else(|| queued("stored", "the queue has room"))
+        }
+        TargetOutcome::Lane(outcome) => obstacle(*outcome)
+            .unwrap_or_else(|| queued("forwarded", "through the lane to its router")),
+        TargetOutcome::Topic(..) => queued("published", "the message is published on this topic"),
+    }
+}
+
+/// `outcome` is `None` if no copy would be made for the router.
+fn at_router(
     router: &RouterName,
-    root: &str,
-    fate: Option<Fate>,
+    topic: Topic<'_>,
+    outcome: Option<Outcome>,
     view: &RemoteView,
     network: &Network,
 ) -> Finding {
-    let route = network.routes().get(router);
-    let statically = view.statics.get(root);
-    if let Some(fate) = fate {
-        let why = if statically.is_some_and(|state| !state.suspended) {
+    let (root, route) = (topic.root(), network.routes().get(router));
+    let static_state = view.statics.get(root);
+    if let Some(outcome) = outcome {
+        let why = if static_state.is_some_and(|state| !state.suspended) {
             "a static subscription"
         } else {
             "its announced interest"
         };
-        return obstacle(fate).unwrap_or_else(|| match route {
+        return obstacle(outcome).unwrap_or_else(|| match route {
             Some(route) => {
                 let path: Vec<_> = route.path.iter().map(RouterName::as_str).collect();
-                (true, "forwarded", format!("for {why}, along {}", path.join(" > ")))
+                queued("forwarded", format!("for {why}, along {}", path.join(" > ")))
             }
-            None => (
-                true,
+            None => queued(
                 "stored",
                 format!("for {why}; there is no route, so it waits in rt${router}"),
             ),
@@ -93,7 +132,7 @@ fn remote(
             "announce-filter",
             format!("an announce filter on {router} hides the root {root:?} from this router"),
         )
-    } else if statically.is_some() {
+    } else if static_state.is_some() {
         (
             "static-suspended",
             format!(
@@ -107,7 +146,7 @@ fn remote(
         )
     } else if route.is_none() {
         ("no-route", "there is no route, and no durable of its is known to want this topic".into())
-    } else if !network.has_heard(router) {
+    } else if !network.has_announcements_from(router) {
         ("no-route-back", "it announces nothing, so it has no route back here: look at hop limits and route filters".into())
     } else {
         let others: Vec<_> = view
@@ -124,17 +163,57 @@ fn remote(
         };
         ("no-interest", format!("no subscription there matches{hint}"))
     };
-    (false, reason, explanation)
+    match view.lapsed.iter().find(|(pattern, _)| pattern.matches(topic)) {
+        Some((pattern, cause)) => {
+            let pattern = pattern.to_string();
+            not_queued(
+                reason,
+                format!("its interest in {pattern:?} lapsed when {cause}; {explanation}"),
+            )
+        }
+        None => not_queued(reason, explanation),
+    }
 }
 
-impl Admin {
-    pub(super) fn trace(&self, request: &api::TraceRequest) -> Result<api::Trace, AdminError> {
+/// The part behind `/trace`.
+pub struct Tracer {
+    pub pipeline: Arc<Pipeline>,
+    pub remote: Arc<RemoteRouters>,
+    pub links: Arc<Links>,
+}
+
+fn at_subscriptions(trace: &Trace) -> impl Iterator<Item = (String, Finding)> {
+    trace.local.iter().map(|(subscription, outcome)| {
+        (subscription.queue.name(), at_subscription(subscription, *outcome))
+    })
+}
+
+impl Tracer {
+    /// A finding for every router that is known, and for the one that was `asked_for`.
+    fn at_routers(
+        &self,
+        topic: Topic<'_>,
+        trace: &Trace,
+        asked_for: Option<&RouterName>,
+    ) -> Vec<(String, Finding)> {
+        let mut views: BTreeMap<RouterName, RemoteView> = self.remote.all();
+        let network = self.links.network();
+        let others = network.routes().keys().chain(network.beyond_hop_limit()).chain(asked_for);
+        others
+            .filter(|name| **name != network.me().name)
+            .for_each(|name| _ = views.entry(name.clone()).or_default());
+        let findings = views.iter().map(|(name, view)| {
+            let finding = match trace.stays_here {
+                true => not_queued("scope", "PUBSCOPE(QMGR) keeps the message on this router"),
+                false => at_router(name, topic, trace.remote.get(name).copied(), view, &network),
+            };
+            (name.to_string(), finding)
+        });
+        findings.collect()
+    }
+
+    fn trace(&self, request: &api::TraceRequest) -> Result<api::Trace, AdminError> {
         let topic = TopicBuf::dotted(&request.topic).map_err(AdminError::invalid)?;
-        if topic.as_topic().queue().is_some() {
-            return Err(AdminError::invalid(
-                "only topics are traced; a sender to a queue is told if there is none",
-            ));
-        }
         let client = ClientId::new(&request.client_id).map_err(AdminError::invalid)?;
         let asked_for =
             request.to.as_deref().map(RouterName::new).transpose().map_err(AdminError::invalid)?;
@@ -145,37 +224,37 @@ impl Admin {
             priority: request.priority,
             properties: request.properties.clone(),
         };
-        let trace = self.broker.trace(&sample.publication(self.broker.publication())?, &client);
-        let verdict = |name: String, (gets_it, reason, explanation): Finding| match trace.refusal {
-            Some(_) if gets_it => api::Verdict {
+        let trace =
+            self.pipeline.trace(&sample.to_publication(self.pipeline.publication())?, &client);
+        let verdict = |name: String, Finding { is_queued, reason, explanation }| match trace.refusal
+        {
+            Some(_) if is_queued => api::Verdict {
                 name,
                 gets_it: false,
                 reason: "refused".into(),
                 explanation: "it would, were the message not refused".into(),
             },
-            _ => api::Verdict { name, gets_it, reason: reason.into(), explanation },
+            _ => api::Verdict { name, gets_it: is_queued, reason: reason.into(), explanation },
         };
-        let queues = trace.local.iter().map(|(subscription, fate)| {
-            verdict(subscription.queue.name(), local(subscription, *fate))
+        let (mut queues, mut routers) = (Vec::new(), Vec::new());
+        if topic.as_topic().queue().is_none() {
+            queues.extend(at_subscriptions(&trace));
+            routers = self.at_routers(topic.as_topic(), &trace, asked_for.as_ref());
+        }
+        for (name, outcome) in &trace.targets {
+            queues.push((name.clone(), at_target(outcome)));
+            if let TargetOutcome::Topic(topic, trace) = outcome {
+                queues.extend(at_subscriptions(trace));
+                let found = self.at_routers(topic.as_topic(), trace, asked_for.as_ref());
+                routers.extend(found.into_iter().map(|(router, finding)| {
+                    let explanation = format!("on {name:?}: {}", finding.explanation);
+                    (router, Finding { explanation, ..finding })
+                }));
+            }
+        }
+        let [queues, routers] = [queues, routers].map(|findings| {
+            findings.into_iter().map(|(name, finding)| verdict(name, finding)).collect()
         });
-        let queues = queues.collect();
-
-        let mut views: BTreeMap<RouterName, RemoteView> = self.broker.remote_routers();
-        let network = self.links.network();
-        let others = network.routes().keys().chain(network.beyond_hop_limit()).chain(&asked_for);
-        others
-            .filter(|name| **name != network.me().name)
-            .for_each(|name| _ = views.entry(name.clone()).or_default());
-        let root = topic.as_topic().root();
-        let routers = views.iter().map(|(name, view)| {
-            let finding = match trace.stays_here {
-                true => (false, "scope", "PUBSCOPE(QMGR) keeps the message on this router".into()),
-                false => remote(name, root, trace.remote.get(name).copied(), view, &network),
-            };
-            verdict(name.to_string(), finding)
-        });
-        let routers = routers.collect();
-        drop(network);
 
         let notes = self.links.connectors().into_iter().filter_map(|connector| {
             Some(format!(
@@ -187,4 +266,15 @@ impl Admin {
         });
         Ok(api::Trace { refusal: trace.refusal.clone(), queues, routers, notes: notes.collect() })
     }
+}
+
+pub fn routes(routes: &mut Routes<Tracer>) {
+    routes.add(
+        Operation::post("/trace", "Where a message would go")
+            .takes::<api::TraceRequest>()
+            .gives::<api::Trace>(),
+        async |tracer: Part<Tracer>, body: JsonBody<api::TraceRequest>| {
+            tracer.trace(&body?.0).map(Json)
+        },
+    );
 }

@@ -3,12 +3,14 @@
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+/// Why a copy left its queue, or never entered it, without being acknowledged. `docs/guarantees.md`
+/// explains each to operators.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum DropReason {
     Expired,
-    /// A slow-subscriber condition.
+    /// The queue met a slow-subscriber condition.
     SlowSubscriber,
-    /// `max-messages`.
+    /// The queue had `max-messages`, and the message could not be refused.
     QueueFull,
     /// Moved to `routerdlq`, or put there instead.
     DeadLettered,
@@ -32,16 +34,20 @@ pub enum DropReason {
     NotAuthorized,
     /// Among the oldest in a queue that reached a policy's `MaxMessages`.
     DiscardedOld,
-    /// By an administrator.
+    /// An administrator discarded it.
     Purged,
-    /// By a consumer of a queue that has no dead letters.
+    /// A consumer rejected it, in a queue that has no dead letters.
     Rejected,
     /// Non-persistent, from another router, and for a queue that does not exist.
     NoSuchQueue,
+    /// Its id was accepted within the `duplicate-window` of its queue or its root topic.
+    Duplicate,
+    /// QoS 0, for a client that has stopped reading and would hold the publisher back.
+    Frozen,
 }
 
 impl DropReason {
-    const ALL: [(Self, &str); 17] = [
+    const ALL: [(Self, &str); 19] = [
         (Self::Expired, "expired"),
         (Self::SlowSubscriber, "slow-subscriber"),
         (Self::QueueFull, "queue-full"),
@@ -59,6 +65,8 @@ impl DropReason {
         (Self::Purged, "purged"),
         (Self::Rejected, "rejected"),
         (Self::NoSuchQueue, "no-such-queue"),
+        (Self::Duplicate, "duplicate"),
+        (Self::Frozen, "frozen"),
     ];
 
     pub fn names() -> impl Iterator<Item = &'static str> {
@@ -72,12 +80,13 @@ impl std::fmt::Display for DropReason {
     }
 }
 
-/// Counts since the router started. Most queues never drop a message, and have none.
+/// The dropped copies since the router started, by reason. Most queues never drop one, so the
+/// counters are allocated on first use.
 #[derive(Debug, Default)]
 pub struct Drops(OnceLock<Box<[AtomicU64; DropReason::ALL.len()]>>);
 
 impl Drops {
-    /// Whether these are the first for the reason.
+    /// Counts drops, and returns whether they are the first for this reason.
     pub fn add(&self, reason: DropReason, count: u64) -> bool {
         count > 0
             && self.0.get_or_init(Box::default)[reason as usize].fetch_add(count, Ordering::Relaxed)

@@ -1,292 +1,289 @@
-//! Root topics, queues, subscriptions, limits and flow control: all that is decided about a
-//! message, whatever protocol brought it.
+//! The broker decides everything about a message, whatever protocol brought it: who may send and
+//! read it, which queues get it, and what happens when they are full.
 //!
-//! The broker has no task, socket or clock. A publisher's own call matches its messages and hands
-//! them over; callers pass the time in, and a `Waker` wherever they may have to wait.
+//! It has no task, socket or clock. A publisher's own call routes its messages and queues them.
+//! Callers pass the time in, and a `Waker` wherever they may have to wait.
+//!
+//! Each part is a type that owns its state and its lock. [`Broker`] only puts them together. A
+//! module uses only those below it in this table, and `lock.rs` has the order of the locks.
+//!
+//! | Module | Job |
+//! |---|---|
+//! | `upkeep`, `catalog` | Background work; changes of the access rules |
+//! | `backlog` | An administrator's work on the messages that wait |
+//! | [`client`] | All that a protocol may use |
+//! | `directory` | The names that JMS clients look up |
+//! | `publish` | The way of a message into its queues, and into `routerdlq` |
+//! | `retained`, `remote` | Retained values; what other routers want |
+//! | `subscriptions` | The topic tree, non-durables, durables, sessions and bindings |
+//! | `scheduled` | Messages that wait on disk for their due time |
+//! | `events` | What the network has to be told |
+//! | `queue` | One queue, and the registries of queues |
+//! | `access` | Logins, and the rules that are in force |
+//! | `alarm` | When upkeep is wanted next |
+//! | `budget`, `topic_cache`, `drops`, `settings`, `error` | Memory, counts of drops, the configuration |
 
 mod access;
-mod admission;
-mod binding;
+mod alarm;
+mod backlog;
 mod budget;
-mod dead_letters;
-mod definition;
+mod catalog;
+pub mod client;
 mod directory;
 mod drops;
-mod durable;
 mod error;
-mod handover;
-mod named;
-mod news;
-mod plan;
-mod producer;
-mod publication;
-mod publisher;
+mod events;
+mod lock;
+mod publish;
 mod queue;
 mod remote;
 mod retained;
-mod route;
-mod session;
-mod subscriber;
-mod subscription;
+mod scheduled;
+mod settings;
+mod subscriptions;
+mod sys_topics;
 #[cfg(test)]
 pub(crate) mod testing;
 #[cfg(test)]
 mod tests;
 mod topic_cache;
-mod trace;
-mod transaction;
-mod tree;
 mod upkeep;
 
-use std::collections::BTreeMap;
-use std::collections::BTreeSet;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
-use std::task::Waker;
 
-use parking_lot::{Mutex, RwLock};
-
-pub use access::{LoginError, Permit, Presence, Seat};
-pub use binding::Binding;
-pub use dead_letters::{DEAD_LETTER_REASON, DEAD_LETTER_SOURCE};
+pub use access::{ConnectedClient, ConnectedClients, Disconnected, LoginError, Logins};
+pub use alarm::Alarm;
+pub use backlog::{
+    Backlog, BacklogError, BacklogReader, BacklogTask, Backlogs, Bookmark, Import, Read, Selected,
+    Selection, Unconfirmed,
+};
+pub use catalog::StoredCatalog;
 pub use drops::{DropReason, Drops};
-pub use error::BrokerError;
-pub use named::Temporary;
-pub use news::{News, RootKey};
-pub use producer::{Producer, ProducerAck, SequenceRefusal};
-pub use publication::{Publication, PublicationBuilder, Refusal, RefusalCode};
-pub use publisher::{Publisher, Receipt};
+pub use error::{BrokerError, IfExists, StorageError};
+pub use events::{AnnouncedNames, Changes, NetworkEvents, RootKey};
+pub use publish::{Exclusion, Outcome, Pipeline, Publication, Publisher, TargetOutcome, Trace};
 pub use queue::{
-    Closed, Consumer, DEAD_LETTER_QUEUE, Delivery, Held, Queue, QueueKind, QueueStats, Tag,
+    Closed, Consumer, ConsumerStats, Delivery, NamedQueues, Queue, QueueKind, QueueStats, Queues,
+    ReadMode, Tag,
 };
-pub use remote::{RemoteUpdate, RemoteView, StaticState};
-pub use retained::{Replay, RetainedPage};
-pub use session::{
-    Feed, FeedError, NEVER_EXPIRES, Session, SessionError, SessionRequest, Terms, Will,
+pub use remote::{RemoteRouters, RemoteUpdate, RemoteView, StaticState};
+pub use retained::{RetainedPage, RetainedValues};
+pub use scheduled::{
+    CancelStep, ScheduledBatch, ScheduledFilter, ScheduledMessage, ScheduledMessages,
 };
-pub use subscriber::Subscriber;
-pub use subscription::{Subscription, SubscriptionSpec};
-pub use transaction::{MAX_TRANSACTION, Transaction};
+pub use subscriptions::{
+    Binding, DefinedTopics, NewSession, Subscription, SubscriptionSpec, Subscriptions, TopicTree,
+};
 
-pub use route::Exclusion;
-pub use trace::{Fate, Trace};
+use crate::access::Rules;
+use crate::config::{Config, QueueAttributes};
+use crate::message::Now;
+use crate::store::{Store, StoreError, Ticket, Urgency};
+use crate::topic::QueueAddress;
+use access::Authorizer;
+use client::{Branches, ClientApi, Commits, Producers, Resends, TransactionRecovery, Transactions};
+use directory::Directory;
+use publish::RouteFinder;
+use queue::{QueueContext, Recovered};
+use settings::CurrentConfig;
+use subscriptions::SubscriptionIndex;
+use upkeep::Upkeep;
 
-use crate::access::Identity;
-use crate::config::Config;
-use crate::store::{Mutation, Pace, QueueId, Store, StoreError, Ticket};
-use budget::Budget;
-use definition::Definition;
-use queue::Limits;
-
-/// What every queue needs of its broker.
-struct Core {
-    store: Arc<Store>,
-    budget: Arc<Budget>,
-    /// Of all queues, deleted ones included.
-    drops: Drops,
-    /// The earliest expiry among the entries left on disk since upkeep last looked.
-    next_expiry: AtomicU64,
-    /// The queues with messages that have had their last delivery.
-    spent: Mutex<BTreeSet<QueueId>>,
-    rules: access::InForce,
-    audit: access::Audit,
-}
-
-/// Locks are taken in the order of these fields, then a queue's and the journal's.
+/// The parts of one router's broker. Protocols get only [`Self::clients`]. Administration and the
+/// network use the other parts directly.
 pub struct Broker {
-    core: Arc<Core>,
-    upkeep: Mutex<upkeep::Upkeep>,
-    definitions: Mutex<access::Definitions>,
-    producers: producer::Producers,
-    retained: Mutex<retained::Retained>,
-    /// Held by publications that a limit covers, so that the limit is exact.
-    admission: Mutex<()>,
-
-    sessions: Mutex<session::Sessions>,
-    subscriptions: Mutex<subscription::Subscriptions>,
-    nodes: Mutex<named::Nodes>,
-    directory: Mutex<directory::Directory>,
-    remotes: Mutex<remote::Remotes>,
-    tree: tree::Tree,
-    config: RwLock<Arc<Config>>,
-    queues: Mutex<BTreeMap<QueueId, Arc<Queue>>>,
-    news: Mutex<news::Newsroom>,
-    waiting_for_disk: Mutex<Vec<Waker>>,
-    gates: access::Gates,
-    logins: access::Logins,
-    attendance: access::Attendance,
-    published: AtomicU64,
-    unmatched: AtomicU64,
+    pub clients: Arc<ClientApi>,
+    pub pipeline: Arc<Pipeline>,
+    pub backlogs: Arc<Backlogs>,
+    pub catalog: StoredCatalog,
+    pub retained: Arc<RetainedValues>,
+    pub remote: Arc<RemoteRouters>,
+    pub subscriptions: Arc<Subscriptions>,
+    pub topics: Arc<DefinedTopics>,
+    pub tree: Arc<TopicTree>,
+    pub events: Arc<NetworkEvents>,
+    pub named_queues: Arc<NamedQueues>,
+    pub queues: Arc<Queues>,
+    pub logins: Arc<Logins>,
+    pub connections: Arc<ConnectedClients>,
+    authorizer: Arc<Authorizer>,
+    config: Arc<CurrentConfig>,
+    upkeep: Upkeep,
 }
 
 impl Broker {
-    /// Recovers from the store, reading no message. When it returns, every durable is matchable.
+    /// Recovers from the store without reading a message, and puts `config` into force. When it
+    /// returns, every durable gets what is published.
     pub fn open(store: Arc<Store>, config: Arc<Config>) -> Result<Arc<Self>, StoreError> {
-        let core = Core {
-            store,
-            budget: Arc::default(),
-            drops: Drops::default(),
-            next_expiry: 0.into(),
-            spent: Mutex::default(),
-            rules: access::InForce::new(config.clone()),
-            audit: Default::default(),
-        };
-        let broker = Arc::new(Self {
-            core: Arc::new(core),
-            definitions: Mutex::default(),
-            gates: Mutex::default(),
-            logins: Default::default(),
-            attendance: Default::default(),
-            producers: Default::default(),
-            admission: Mutex::default(),
-            retained: Mutex::default(),
-            sessions: Mutex::default(),
-            subscriptions: Mutex::default(),
-            nodes: Mutex::default(),
-            directory: Mutex::default(),
-            remotes: Mutex::default(),
-            tree: tree::Tree::default(),
-            config: RwLock::new(config.clone()),
-            queues: Mutex::default(),
-            news: Mutex::default(),
-            upkeep: Mutex::default(),
-            waiting_for_disk: Mutex::default(),
-            published: 0.into(),
-            unmatched: 0.into(),
-        });
-        broker.recover_catalog()?;
-        broker.recover_queues()?;
-        broker.recover_bindings()?;
-        broker.recover_sessions()?;
-        broker.recover_retained()?;
-        broker.recover_topics()?;
-        broker.recover_remotes()?;
+        let broker = Self::assemble(store, config.clone());
+        broker.catalog.recover(&config)?;
+        let mut transactions = TransactionRecovery::start(&broker.clients.transactions)?;
+        broker.queues.recover(|queue, definition| {
+            transactions.claim_from(&queue)?;
+            broker.connect_recovered(queue, definition)
+        })?;
+        broker.clients.branches.restore(transactions.finish())?;
+        broker.clients.resends.recover()?;
+        broker.subscriptions.bindings.recover()?;
+        broker.subscriptions.sessions.recover()?;
+        broker.retained.recover()?;
+        broker.pipeline.scheduled.recover()?;
+        broker.topics.recover()?;
+        broker.remote.recover()?;
+        broker.pipeline.accepted_ids.recover()?;
         broker.configure(config);
-        Ok(broker)
+        Ok(Arc::new(broker))
     }
 
-    fn recover_queues(&self) -> Result<(), StoreError> {
-        let mut mutations = Vec::new();
-        for stored in self.store().queues::<Definition>()? {
-            let (terms, (kind, durable)) = (stored.definition.terms(), stored.definition.read()?);
-            let (spec, owner) = durable.unzip();
-            let queue = self.register_queue(stored.id, kind, owner);
-            mutations.extend(queue.recover(stored.backlogs, stored.attached));
-            match queue.kind() {
-                QueueKind::Lane { router, root } => {
-                    self.tree.root_or_new(root).lane(router, || queue.clone());
-                    self.news.lock().add_lane(queue);
-                }
-                QueueKind::Named(_) | QueueKind::DeadLetters => {
-                    self.file_queue(&mut self.nodes.lock(), queue, terms)
-                }
-                _ => spec.into_iter().for_each(|spec| {
-                    self.file(&mut self.subscriptions.lock(), queue.clone(), spec)
-                }),
-            }
+    /// Makes the empty parts, from the bottom up.
+    fn assemble(store: Arc<Store>, config: Arc<Config>) -> Self {
+        let authorizer = Arc::new(Authorizer::new(config.clone()));
+        let config = Arc::new(CurrentConfig::new(config));
+        let logins = Arc::new(Logins::new(config.clone(), authorizer.clone()));
+        let connections = Arc::new(ConnectedClients::default());
+        let context = QueueContext::new(store.clone(), authorizer.clone());
+        let queues = Arc::new(Queues::new(context, config.clone()));
+        let named_queues = Arc::new(NamedQueues::new(queues.clone(), config.clone()));
+        let (events, tree) = (Arc::new(NetworkEvents::default()), Arc::new(TopicTree::default()));
+        let topics = Arc::new(DefinedTopics::new(
+            store.clone(),
+            config.clone(),
+            tree.clone(),
+            events.clone(),
+        ));
+        let remote = Arc::new(RemoteRouters::new(tree.clone(), queues.clone(), config.clone()));
+        let subscriptions = Arc::new(Subscriptions::new(
+            SubscriptionIndex {
+                tree: tree.clone(),
+                events: events.clone(),
+                authorizer: authorizer.clone(),
+            },
+            queues.clone(),
+            named_queues.clone(),
+            logins.clone(),
+            remote.clone(),
+        ));
+        let retained =
+            Arc::new(RetainedValues::new(queues.clone(), config.clone(), events.clone()));
+        let routes = RouteFinder {
+            config: config.clone(),
+            authorizer: authorizer.clone(),
+            tree: tree.clone(),
+            queues: queues.clone(),
+            named_queues: named_queues.clone(),
+            remote: remote.clone(),
+            events: events.clone(),
+        };
+        let pipeline = Arc::new(Pipeline::new(routes, retained.clone(), subscriptions.clone()));
+        let transactions = Arc::new(Transactions::new(pipeline.clone()));
+        let clients = Arc::new(ClientApi {
+            pipeline: pipeline.clone(),
+            logins: logins.clone(),
+            connections: connections.clone(),
+            producers: Arc::new(Producers::new(store.clone())),
+            branches: Arc::new(Branches::new(transactions.clone())),
+            transactions,
+            resends: Arc::new(Resends::new(store.clone())),
+            directory: Arc::new(Directory {
+                config: config.clone(),
+                named_queues: named_queues.clone(),
+                topics: topics.clone(),
+                remote: remote.clone(),
+                events: events.clone(),
+                state: Default::default(),
+            }),
+            commits: Commits(store.clone()),
+        });
+        Self {
+            backlogs: Arc::new(Backlogs::new(pipeline.clone())),
+            catalog: StoredCatalog::new(store, topics.clone(), subscriptions.clone()),
+            upkeep: Upkeep::new(clients.clone()),
+            clients,
+            pipeline,
+            retained,
+            remote,
+            subscriptions,
+            topics,
+            tree,
+            events,
+            named_queues,
+            queues,
+            logins,
+            connections,
+            authorizer,
+            config,
         }
-        self.store().journal().submit(mutations, Pace::Prompt);
+    }
+
+    /// Hands a stored queue to the part that feeds it. Sessions find their queues themselves.
+    fn connect_recovered(
+        &self,
+        queue: Arc<Queue>,
+        definition: Recovered,
+    ) -> Result<(), StoreError> {
+        match (definition, queue.kind()) {
+            (Recovered::Durable(record), _) => {
+                self.subscriptions.durables.recover(queue, *record)?
+            }
+            (Recovered::Attributes(attributes), _) => self.named_queues.recover(queue, attributes),
+            (_, QueueKind::DeadLetters) => {
+                self.named_queues.recover(queue, QueueAttributes::default())
+            }
+            (_, QueueKind::Lane { router, root }) => {
+                self.tree.root_or_new(root).lane(router, || queue.clone());
+                self.events.note_lane(queue);
+            }
+            _ => {}
+        }
         Ok(())
     }
 
-    /// Puts settings into force, without losing a message or a client. The ticket covers the
-    /// durables that they declare.
+    /// Puts a configuration into force, without losing a message or a client. The ticket covers the
+    /// queues and durables that it declares.
     pub fn configure(&self, config: Arc<Config>) -> Ticket {
-        self.core.budget.set_limit(config.queues.memory_budget_bytes);
-        *self.config.write() = config.clone();
-        self.declare_queues(&config);
-        self.declare_durables(&config);
-        self.declare_static_subscriptions(&config);
-        self.configure_access(config);
-        self.news.lock().note_reconfigured();
-        self.store().journal().submit([], Pace::Prompt)
+        let (context, budget_bytes) = (self.queues.context(), config.queues.memory_budget_bytes);
+        context.budget.set_limit(budget_bytes);
+        context.caches.follow_memory_budget(budget_bytes);
+        self.config.replace(config.clone());
+        self.named_queues.declare(&config);
+        self.subscriptions.durables.declare(&config);
+        self.remote.declare_static_subscriptions(&config);
+        self.catalog.configure(config);
+        self.events.note_reconfigured();
+        self.store().journal().submit([], Urgency::Immediate)
+    }
+
+    /// Does one step of background work. Call it a few times a second, and sooner while it returns
+    /// `true`, which means that there is more to do, or when [`Self::alarm`] asks for it.
+    pub fn upkeep(&self, now: Now) -> Result<bool, StoreError> {
+        self.upkeep.step(now)
+    }
+
+    pub fn alarm(&self) -> &Alarm {
+        &self.queues.context().alarm
+    }
+
+    /// Deletes a named queue with its messages, and disconnects its consumers. It fails if the file
+    /// declares the queue, if a binding feeds it, or if it takes another queue's dead letters.
+    pub fn delete_named_queue(&self, name: &str) -> Result<Ticket, BrokerError> {
+        self.named_queues.check_change(name, None)?;
+        self.named_queues.check_takes_no_dead_letters(name)?;
+        let pattern = QueueAddress { name, router: None }.pattern();
+        self.subscriptions.bindings.unless_bound(name, || {
+            self.named_queues.remove(name, || self.tree.invalidate_matching(&pattern))
+        })
     }
 
     pub fn config(&self) -> Arc<Config> {
-        self.config.read().clone()
+        self.config.get()
+    }
+
+    /// The access rules that are in force.
+    pub fn rules(&self) -> Arc<Rules> {
+        self.authorizer.rules()
     }
 
     pub fn store(&self) -> &Arc<Store> {
-        &self.core.store
-    }
-
-    pub fn queues(&self) -> Vec<Arc<Queue>> {
-        self.queues.lock().values().cloned().collect()
-    }
-
-    /// Each root topic that has a `tpc$` queue, and how many messages have passed through that.
-    pub fn roots(&self) -> BTreeMap<Arc<str>, u64> {
-        self.tree
-            .roots()
-            .iter()
-            .map(|root| (root.name.clone(), root.published.load(Ordering::Relaxed)))
-            .collect()
-    }
-
-    /// Of all queues, deleted ones included.
-    pub fn drops(&self) -> &Drops {
-        &self.core.drops
-    }
-
-    /// The messages accepted since the start, and how many of those nobody wanted.
-    pub fn published_and_unmatched(&self) -> (u64, u64) {
-        (self.published.load(Ordering::Relaxed), self.unmatched.load(Ordering::Relaxed))
-    }
-
-    /// How much of the memory budget messages take up.
-    pub fn memory_used_bytes(&self) -> u64 {
-        self.core.budget.used_bytes()
-    }
-
-    pub fn is_short_of_memory(&self) -> bool {
-        self.core.budget.is_spent()
-    }
-
-    /// A stored queue is put into the journal before anything can be appended to it.
-    fn create_queue(
-        &self,
-        kind: QueueKind,
-        owner: Option<Arc<Identity>>,
-        spec: Option<&SubscriptionSpec>,
-    ) -> Arc<Queue> {
-        let queue = self.register_queue(self.new_queue_id(), kind, owner);
-        self.define_queue(&queue, spec);
-        queue
-    }
-
-    fn new_queue_id(&self) -> QueueId {
-        QueueId(self.store().journal().take_seqs(1).0)
-    }
-
-    fn define_queue(&self, queue: &Queue, spec: Option<&SubscriptionSpec>) {
-        if let Some(definition) = Definition::encoded(queue, spec) {
-            self.store()
-                .journal()
-                .submit([Mutation::DefineQueue(queue.id(), definition)], Pace::Unhurried);
-        }
-    }
-
-    fn register_queue(
-        &self,
-        id: QueueId,
-        kind: QueueKind,
-        owner: Option<Arc<Identity>>,
-    ) -> Arc<Queue> {
-        // Held throughout, so that `configure` either sets the limits or finds the queue.
-        let config = self.config.read();
-        let queue = Arc::new(self.unregistered_queue(id, kind, &config));
-        owner.into_iter().for_each(|owner| queue.set_owner(owner));
-        self.queues.lock().insert(id, queue.clone());
-        queue
-    }
-
-    fn unregistered_queue(&self, id: QueueId, kind: QueueKind, config: &Config) -> Queue {
-        let limits = Limits::of(&kind.queue_name(id), &config.queues);
-        Queue::new(self.core.clone(), id, kind, limits)
-    }
-
-    fn delete_queue(&self, queue: &Queue, reason: Closed) -> Ticket {
-        self.queues.lock().remove(&queue.id());
-        queue.delete(reason)
+        &self.queues.context().store
     }
 }

@@ -1,127 +1,128 @@
-//! The broker's background work, done in bounded steps by whoever calls [`Broker::upkeep`].
+//! The broker's background work: scheduled messages, expiry, dead letters, and freeing what is no longer needed.
+//!
+//! Each call does a bounded amount of each job, so clients are served between the calls.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
-use std::task::Waker;
 use std::time::Duration;
 
-use super::Broker;
-use super::queue::Closed;
-use crate::message::Millis;
-use crate::store::{Key, Mutation, Pace, Space, StoreError, Ticket};
+use super::client::ClientApi;
+use super::lock::{Mutex, rank};
+use super::publish::Pipeline;
+use super::queue::{Closed, ExpiryScan};
+use super::sys_topics::SysTopics;
+use crate::message::{Now, Uptime};
+use crate::store::{Key, Mutation, Space, StoreError, Ticket, Urgency};
 
-const TIDY_INTERVAL: Duration = Duration::from_secs(1);
+const TICK_INTERVAL: Duration = Duration::from_secs(1);
 const SWEEP_INTERVAL: Duration = Duration::from_secs(30);
-const RETAINED_INTERVAL: Duration = Duration::from_secs(300);
 const PRODUCER_INTERVAL: Duration = Duration::from_secs(3600);
-const EXPIRY_STEP_ENTRIES: usize = 1024;
-const EXPIRY_STEP_BYTES: u64 = 8 << 20;
 
-/// Something done every so often. It is also due when the clock has been set back.
+/// When a periodic job last ran.
 #[derive(Default)]
-struct Every {
-    last: Option<Millis>,
+struct Periodic {
+    last: Option<Uptime>,
 }
 
-impl Every {
-    fn is_due(&mut self, interval: Duration, now: Millis) -> bool {
-        let due = self.last.is_none_or(|last| !(last..last + interval).contains(&now));
-        self.last = if due { Some(now) } else { self.last };
+impl Periodic {
+    /// If this returns `true`, the job counts as having run now.
+    fn is_due(&mut self, interval: Duration, now: Now) -> bool {
+        let due = self.last.is_none_or(|last| now.uptime >= last + interval);
+        self.last = if due { Some(now.uptime) } else { self.last };
         due
     }
 }
 
 #[derive(Default)]
-pub(super) struct Upkeep {
-    /// The last step's changes, which the next step must be able to read.
-    step: Ticket,
-    tidy: Every,
-    notifications: Every,
-    sweep: Every,
-    retained: Every,
-    producers: Every,
+struct State {
+    /// Covers the last step's changes. The next step reads the store, so it waits for them.
+    last_change: Ticket,
+    tick: Periodic,
+    notifications: Periodic,
+    sweep: Periodic,
+    producers: Periodic,
+    /// Where the search for unused producers goes on, while one is under way.
     next_producer: Option<Key>,
-    /// Where the expiry index is to be read from next, and when.
-    next_expiry: Option<(Key, Millis)>,
+    expiry: ExpiryScan,
+    sys_topics: SysTopics,
 }
 
-impl Broker {
-    /// Expires messages and frees what is no longer needed. Call it a few times a second, and
-    /// sooner while it returns `true`, which means that there is more to do.
-    pub fn upkeep(self: &Arc<Self>, now: Millis) -> Result<bool, StoreError> {
-        let upkeep = &mut *self.upkeep.lock();
-        let journal = self.store().journal();
-        if !journal.is_committed(upkeep.step) {
+/// Decides which background jobs are due, and has the parts do them.
+pub struct Upkeep {
+    pipeline: Arc<Pipeline>,
+    clients: Arc<ClientApi>,
+    state: Mutex<State, { rank::UPKEEP }>,
+}
+
+impl Upkeep {
+    pub fn new(clients: Arc<ClientApi>) -> Self {
+        Self { pipeline: clients.pipeline.clone(), clients, state: Mutex::default() }
+    }
+
+    /// Returns whether there is more to do at once.
+    pub fn step(&self, now: Now) -> Result<bool, StoreError> {
+        let (state, pipeline) = (&mut *self.state.lock(), &self.pipeline);
+        let queues = &pipeline.routes.queues;
+        let store = &queues.context().store;
+        queues.run_timers(now);
+        pipeline.accepted_ids.note_time(now, &queues.context().alarm);
+        if !store.journal().is_committed(state.last_change) {
             return Ok(true);
         }
-        if self.store().has_room() {
-            std::mem::take(&mut *self.waiting_for_disk.lock()).into_iter().for_each(Waker::wake);
+        pipeline.check_disk();
+        let has_due_messages = pipeline.release_due(now)?;
+        let notification_interval = pipeline.routes.config.get().topics.notification_interval;
+        if state.notifications.is_due(notification_interval, now) {
+            pipeline.notify_of_absent_clients(now.wall);
         }
-        if upkeep.notifications.is_due(self.config().topics.notification_interval, now) {
-            self.notify_of_absent_clients(now);
+        state.sys_topics.step(pipeline, &self.clients.connections, now);
+        if state.tick.is_due(TICK_INTERVAL, now) {
+            self.tick(now);
         }
-        if upkeep.tidy.is_due(TIDY_INTERVAL, now) {
-            self.core.audit.start_round();
-            for queue in self.queues() {
-                if let Err(error) = queue.tidy(now) {
-                    tracing::error!(queue = ?queue.name(), "cannot expire messages: {error}");
-                }
-            }
+        let has_due_sessions = pipeline.subscriptions.sessions.expire(now);
+        pipeline.publish_due_wills(now.wall);
+        let moved = pipeline.dead_letters.move_set_aside();
+        state.last_change = state.last_change.max(moved.unwrap_or_default());
+        let has_transactions = self.clients.transactions.upkeep();
+        self.clients.resends.upkeep(now.uptime);
+        let has_retained_work = pipeline.retained.upkeep(now)?;
+        if state.sweep.is_due(SWEEP_INTERVAL, now) {
+            pipeline.routes.tree.sweep(|lane| _ = queues.delete(lane, Closed::Deleted));
         }
-        self.expire_sessions(now);
-        self.move_spent_messages();
-        if upkeep.retained.is_due(RETAINED_INTERVAL, now) {
-            self.tidy_retained(now);
+        if state.producers.is_due(PRODUCER_INTERVAL, now) {
+            state.next_producer.get_or_insert(Key::new(Space::Producer));
         }
-        if upkeep.sweep.is_due(SWEEP_INTERVAL, now) {
-            self.tree.sweep(|lane| _ = self.delete_queue(lane, Closed::Deleted));
+        if let Some(from) = state.next_producer.take() {
+            state.next_producer = self.clients.producers.forget_unused(from, now.wall)?;
         }
-        if upkeep.producers.is_due(PRODUCER_INTERVAL, now) {
-            upkeep.next_producer.get_or_insert(Key::new(Space::Producer));
-        }
-        if let Some(from) = upkeep.next_producer.take() {
-            upkeep.next_producer = self.forget_old_producers(from, now)?;
-        }
-        let has_garbage = self.store().has_garbage()?;
+        let has_old_ids = pipeline.accepted_ids.forget_expired(&mut state.last_change)?;
+        let has_garbage = store.has_garbage()?;
         if has_garbage {
-            upkeep.step = journal.submit([Mutation::Collect], Pace::Unhurried);
+            state.last_change = store.journal().submit([Mutation::Collect], Urgency::Lazy);
         }
-        Ok(self.expire_on_disk(upkeep, now)? || has_garbage || upkeep.next_producer.is_some())
+        Ok(state.expiry.step(queues, now.wall, &mut state.last_change)?
+            || moved.is_some()
+            || has_due_messages
+            || has_due_sessions
+            || has_transactions
+            || has_retained_work
+            || has_old_ids
+            || has_garbage
+            || state.next_producer.is_some())
     }
 
-    /// Follows the expiry index, so the cost is that of what expires, not of the backlog.
-    fn expire_on_disk(&self, upkeep: &mut Upkeep, now: Millis) -> Result<bool, StoreError> {
-        let added = Millis(self.core.next_expiry.swap(Millis::NEVER.0, Ordering::Relaxed));
-        if added != Millis::NEVER {
-            let added = (Key::expiry_from(added), added);
-            upkeep.next_expiry =
-                Some(upkeep.next_expiry.take().map_or(added.clone(), |next| next.min(added)));
+    /// The jobs that run once a second.
+    fn tick(&self, now: Now) {
+        let queues = &self.pipeline.routes.queues;
+        queues.context().authorizer.reset_log_limit();
+        self.clients.branches.tick(now.uptime);
+        self.clients.directory.announce();
+        if queues.context().caches.is_tight() {
+            self.pipeline.clear_idle_caches();
         }
-        let Some((from, _)) = upkeep.next_expiry.clone().filter(|(_, due)| *due <= now) else {
-            return Ok(false);
-        };
-        let expiries = self.store().expiries(from, EXPIRY_STEP_ENTRIES)?;
-        upkeep.next_expiry = None;
-        let mut read_bytes = 0;
-        for (key, time, place) in expiries {
-            if time > now || read_bytes >= EXPIRY_STEP_BYTES {
-                upkeep.next_expiry = Some((key, time));
-                return Ok(time <= now);
+        for queue in queues.all() {
+            if let Err(error) = queue.tick(now.wall) {
+                tracing::error!(queue = ?queue.name(), "cannot expire messages: {error}");
             }
-            // Set first, so that an entry that cannot be read does not stop those behind it.
-            upkeep.next_expiry = Some((key.successor(), time));
-            let Some(queue) = self.queues.lock().get(&place.queue).cloned() else { continue };
-            let (ticket, bytes) = queue.expire_entry(place, now)?;
-            upkeep.step = upkeep.step.max(ticket);
-            read_bytes += bytes;
-        }
-        Ok(upkeep.next_expiry.is_some())
-    }
-
-    pub(super) fn wake_when_disk_has_room(&self, waker: &Waker) {
-        let mut waiting = self.waiting_for_disk.lock();
-        if !waiting.iter().any(|other| other.will_wake(waker)) {
-            waiting.push(waker.clone());
         }
     }
 }

@@ -12,14 +12,15 @@ use serde_json::json;
 use tokio::task::JoinSet;
 
 use super::connection::{Connection, PersistenceChoice};
-use super::{Outcome, interrupted};
+use super::outcome::Outcome;
+use super::signals::interrupted;
 use crate::client::{Client, Message, Publisher, Subscriber, Subscription};
 
-/// The publisher's number, the message's number, and the time at which it was sent.
+/// Each body starts with the publisher's number, the message's number, and the time at which it was sent.
 const HEADER_BYTES: usize = 4 + 8 + 8;
-/// Set in the time of a publisher's last message.
-const LAST: u64 = 1 << 63;
-const PATIENCE: Duration = Duration::from_secs(30);
+/// This bit is set in the time field of a publisher's last message.
+const LAST_MESSAGE_FLAG: u64 = 1 << 63;
+const DELIVERY_TIMEOUT: Duration = Duration::from_secs(30);
 const MAX_SAMPLES: usize = 1 << 16;
 
 #[derive(clap::Args)]
@@ -58,9 +59,17 @@ pub struct Args {
     connection: Connection,
 }
 
-/// Latencies, thinned evenly as they grow.
+/// When a publisher stops: at whichever of the two comes first.
+#[derive(Clone, Copy)]
+struct SendLimit {
+    duration: Duration,
+    messages: u64,
+}
+
+/// A sample of the latencies. When it is full, every other one is dropped and the rate is halved.
 struct Samples {
     micros: Vec<u64>,
+    /// One message in this many is sampled.
     every: u64,
 }
 
@@ -80,7 +89,7 @@ pub async fn run(args: Args) -> Outcome {
     let name = format!("bench-{:08x}", rand::random::<u32>());
     let template = Message::new(args.topic.as_deref().unwrap_or(&name), "")
         .with_persistence(args.persistence.into());
-    let publishing = args.connection.client(false)?.max_in_flight(args.in_flight as usize);
+    let publishing = args.connection.client()?.max_in_flight(args.in_flight as usize);
     let subscribing = args
         .subscribe_server
         .as_ref()
@@ -123,10 +132,12 @@ async fn measure(
     }
 
     let start = Instant::now();
-    let (until, most) =
-        args.messages.map_or((args.duration, u64::MAX), |messages| (Duration::MAX, messages));
+    let limit = match args.messages {
+        Some(messages) => SendLimit { duration: Duration::MAX, messages },
+        None => SendLimit { duration: args.duration, messages: u64::MAX },
+    };
     let sending = (0..).zip(publishers).map(|(index, publisher)| {
-        send(publisher, index, template.clone(), args.size as usize, start, until, most)
+        send(publisher, index, template.clone(), args.size as usize, start, limit)
     });
     let mut sending: JoinSet<_> = sending.collect();
     let receiving: JoinSet<_> = subscribers
@@ -176,7 +187,7 @@ async fn wait_for_interest(
     empty: &Message,
 ) -> Outcome<()> {
     let start = Instant::now();
-    while start.elapsed() < PATIENCE {
+    while start.elapsed() < DELIVERY_TIMEOUT {
         publisher.publish(empty.clone()).await?;
         if let Some(delivery) = subscriber.next_within(Duration::from_millis(100)).await? {
             subscriber.ack(&delivery);
@@ -186,16 +197,16 @@ async fn wait_for_interest(
     Err("no message reaches the subscribers; are the two routers linked?".into())
 }
 
+/// Runs one publisher, and returns how many messages it sent.
 async fn send(
     mut publisher: Publisher,
     index: u32,
     template: Message,
     size: usize,
     start: Instant,
-    until: Duration,
-    most: u64,
+    limit: SendLimit,
 ) -> Outcome<u64> {
-    // Far more than a compressor's window, so that the store gains nothing by compressing.
+    // The noise is far longer than a compressor's window, so that the store gains nothing by compressing.
     let mut noise = vec![0; (1 << 20) + size];
     rand::rng().fill_bytes(&mut noise);
     let mut bodies = BytesMut::new();
@@ -214,9 +225,12 @@ async fn send(
     while !last {
         publisher.ready().await?;
         let elapsed = start.elapsed();
-        last = sent + 1 == most || elapsed >= until;
+        last = sent + 1 == limit.messages || elapsed >= limit.duration;
         publisher
-            .send(message(sent, elapsed.as_micros() as u64 | if last { LAST } else { 0 }))
+            .send(message(
+                sent,
+                elapsed.as_micros() as u64 | if last { LAST_MESSAGE_FLAG } else { 0 },
+            ))
             .await?;
         sent += 1;
     }
@@ -224,6 +238,7 @@ async fn send(
     Ok(sent)
 }
 
+/// Runs one subscriber until every publisher's last message, and returns latencies in microseconds.
 async fn receive(mut subscriber: Subscriber, publishers: u32, start: Instant) -> Outcome<Vec<u64>> {
     let mut expected = vec![0; publishers as usize];
     let mut samples = Samples { micros: Vec::new(), every: 1 };
@@ -232,7 +247,7 @@ async fn receive(mut subscriber: Subscriber, publishers: u32, start: Instant) ->
         let delivery = match subscriber.next_ready() {
             Some(delivery) => delivery,
             None => subscriber
-                .next_within(PATIENCE)
+                .next_within(DELIVERY_TIMEOUT)
                 .await?
                 .ok_or("messages are missing: none came for 30 seconds")?,
         };
@@ -252,9 +267,10 @@ async fn receive(mut subscriber: Subscriber, publishers: u32, start: Instant) ->
             .into());
         }
         *next += 1;
-        finished += u32::from(time & LAST != 0);
-        samples
-            .record(number, || (start.elapsed().as_micros() as u64).saturating_sub(time & !LAST));
+        finished += u32::from(time & LAST_MESSAGE_FLAG != 0);
+        samples.record(number, || {
+            (start.elapsed().as_micros() as u64).saturating_sub(time & !LAST_MESSAGE_FLAG)
+        });
     }
     subscriber.close().await?;
     Ok(samples.micros)

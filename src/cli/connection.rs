@@ -1,9 +1,9 @@
-//! The options of the commands that are clients.
+//! The options of the commands that are gRPC clients: `pub`, `sub` and `bench`.
 
 use clap::{Args, ValueEnum};
 
-use super::Outcome;
 use super::login::{Login, read};
+use super::outcome::Outcome;
 use crate::client::{Client, Persistence, Tls};
 use crate::names::DEFAULT_CLIENT;
 
@@ -26,16 +26,23 @@ pub struct Connection {
 }
 
 impl Connection {
-    pub fn client(&self, durable: bool) -> Outcome<Client> {
-        let (id, login) = (
-            self.client_id.as_deref().unwrap_or(if durable { DEFAULT_CLIENT } else { "" }),
-            &self.login,
-        );
-        let client = Client::new(self.server.iter().map(|server| server.trim())).client_id(id);
-        let client = login
-            .user_and_password()
-            .into_iter()
-            .fold(client, |client, (user, password)| client.user(user, password));
+    /// Returns a client that has an id only if `--client-id` gives one.
+    pub fn client(&self) -> Outcome<Client> {
+        self.client_with_default_id("")
+    }
+
+    /// Returns a client that always has an id, since a durable belongs to one.
+    pub fn durable_client(&self) -> Outcome<Client> {
+        self.client_with_default_id(DEFAULT_CLIENT)
+    }
+
+    fn client_with_default_id(&self, default_id: &str) -> Outcome<Client> {
+        let id = self.client_id.as_deref().unwrap_or(default_id);
+        let login = &self.login;
+        let mut client = Client::new(self.server.iter().map(|server| server.trim())).client_id(id);
+        if let Some((user, password)) = login.user_and_password() {
+            client = client.user(user, password);
+        }
         if !login.uses_tls() {
             return Ok(client);
         }

@@ -14,6 +14,7 @@ pub enum Format {
     Json,
 }
 
+/// Starts the process's log. `MARTLET_LOG` sets its level, which is `info` by default.
 pub fn start(format: Format) {
     let filter = EnvFilter::builder()
         .with_default_directive(tracing::Level::INFO.into())
@@ -29,11 +30,12 @@ pub fn start(format: Format) {
     }
 }
 
+/// Logs the errors and warnings about a configuration file.
 pub fn diagnostics(diagnostics: &Diagnostics) {
-    for own in &diagnostics.0 {
-        match own.severity {
-            Severity::Error => tracing::error!(at = %own.location, "{}", own.text),
-            Severity::Warning => tracing::warn!(at = %own.location, "{}", own.text),
+    for diagnostic in &diagnostics.0 {
+        match diagnostic.severity {
+            Severity::Error => tracing::error!(at = %diagnostic.location, "{}", diagnostic.text),
+            Severity::Warning => tracing::warn!(at = %diagnostic.location, "{}", diagnostic.text),
         }
     }
 }

@@ -1,8 +1,8 @@
-//! The options by which a command says who it is, and checks who the router is.
+//! The options for logging in and for TLS, which the gRPC commands and the admin commands share.
 
 use std::path::{Path, PathBuf};
 
-use super::Outcome;
+use super::outcome::Outcome;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Login")]
@@ -45,6 +45,7 @@ pub struct Login {
     tls_key: Option<PathBuf>,
 }
 
+/// Reads a file, and names it in any error.
 pub fn read(path: &Path) -> Outcome<Vec<u8>> {
     Ok(std::fs::read(path).map_err(|error| format!("cannot read {path:?}: {error}"))?)
 }

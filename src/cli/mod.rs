@@ -1,30 +1,37 @@
 //! The `martlet` command. Data goes to standard output, and everything else to standard error.
+//!
+//! This file parses the command line and calls one module per command: `run`, `init`, `check`,
+//! `publish`, `subscribe`, `bench`, `passwd` and `restore`. `admin` has the commands that use a
+//! router's admin API. The other modules hold what several commands share.
+//!
+//! A doc comment on a type that derives from clap is the text of `--help`.
 
 mod admin;
 mod bench;
 mod check;
 mod connection;
 mod init;
+mod input;
 mod log;
 mod login;
+mod moment;
+mod outcome;
 mod passwd;
 mod progress;
+mod property;
 mod publish;
 mod restore;
 mod run;
+mod signals;
 mod subscribe;
 
-use std::io::Read;
 use std::io::Write;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use clap::CommandFactory;
-use clap::{Parser, Subcommand};
-use tokio::signal::unix::{SignalKind, signal};
+use clap::{CommandFactory, Parser, Subcommand};
 
-/// A command's failure is only ever printed.
-type Outcome<T = ExitCode> = Result<T, Box<dyn std::error::Error + Send + Sync>>;
+use outcome::Outcome;
 
 /// A clustered publish/subscribe broker
 #[derive(Parser)]
@@ -58,16 +65,18 @@ enum Command {
     Admin(admin::Command),
 }
 
+/// Runs the command that the process's arguments name.
 pub fn main() -> ExitCode {
     let command = Cli::parse().command;
     let format =
         if let Command::Run(args) = &command { args.log_format } else { log::Format::Text };
     log::start(format);
     execute(command).unwrap_or_else(|error| {
-        let reader_left = error
+        let is_pipe_closed = error
             .downcast_ref::<std::io::Error>()
             .is_some_and(|error| error.kind() == std::io::ErrorKind::BrokenPipe);
-        if reader_left {
+        // As after `martlet sub orders | head`.
+        if is_pipe_closed {
             return ExitCode::SUCCESS;
         }
         match format {
@@ -82,7 +91,8 @@ fn execute(command: Command) -> Outcome {
     let runtime = tokio::runtime::Runtime::new()?;
     // RocksDB must be closed before the process ends. The other commands may be stuck in a read or
     // write of a terminal, which cannot be interrupted.
-    let patience = Duration::from_secs(if matches!(command, Command::Run(_)) { 60 } else { 0 });
+    let shutdown_timeout =
+        Duration::from_secs(if matches!(command, Command::Run(_)) { 60 } else { 0 });
     let outcome = runtime.block_on(async {
         match command {
             Command::Run(args) => run::run(args).await,
@@ -97,7 +107,7 @@ fn execute(command: Command) -> Outcome {
             Command::Admin(command) => admin::run(command),
         }
     });
-    runtime.shutdown_timeout(patience);
+    runtime.shutdown_timeout(shutdown_timeout);
     outcome
 }
 
@@ -106,28 +116,4 @@ fn print_completions(shell: clap_complete::Shell) -> Outcome {
     clap_complete::generate(shell, &mut Cli::command(), "martlet", &mut script);
     std::io::stdout().write_all(&script)?;
     Ok(ExitCode::SUCCESS)
-}
-
-/// All of standard input, as text.
-fn read_input(limit_bytes: u64) -> Outcome<String> {
-    let mut bytes = Vec::new();
-    if std::io::stdin().take(limit_bytes + 1).read_to_end(&mut bytes)? as u64 > limit_bytes {
-        return Err(format!("the input is larger than the limit of {limit_bytes} bytes").into());
-    }
-    match encoding_rs::UTF_8.decode(&bytes) {
-        (text, _, false) if !text.contains('\0') => Ok(text.into()),
-        _ => Err("the input is not UTF-8 text; save it as UTF-8".into()),
-    }
-}
-
-/// Resolves on SIGINT or SIGTERM, which are caught from this call on.
-fn interrupted() -> std::io::Result<impl Future<Output = ()>> {
-    let (mut interrupt, mut terminate) =
-        (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
-    Ok(async move {
-        tokio::select! {
-            _ = interrupt.recv() => {}
-            _ = terminate.recv() => {}
-        }
-    })
 }

@@ -3,7 +3,8 @@
 use std::io::{IsTerminal, Write};
 use std::process::ExitCode;
 
-use super::{Outcome, read_input};
+use super::input::read_input;
+use super::outcome::Outcome;
 use crate::passwords;
 
 const MAX_BYTES: u64 = 4096;

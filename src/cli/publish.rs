@@ -1,15 +1,17 @@
-//! `martlet pub`.
+//! `martlet pub`, which publishes one message, or each line of standard input.
 
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
 use std::process::ExitCode;
 use std::time::Duration;
 
+use clap::builder::NonEmptyStringValueParser;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
 
-use super::Outcome;
 use super::connection::{Connection, PersistenceChoice};
-use crate::client::{Error, Message, Property, Publisher, Value};
+use super::outcome::Outcome;
+use super::{moment, property};
+use crate::client::{Error, Message, Property, Publisher};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -25,7 +27,7 @@ pub struct Args {
     #[arg(long, value_enum, default_value = "yes", ignore_case = true)]
     persistence: PersistenceChoice,
     /// A property for selectors. Numbers, true and false are typed; 'quote' one to keep it text
-    #[arg(long = "property", value_name = "NAME=VALUE", value_parser = property)]
+    #[arg(long = "property", value_name = "NAME=VALUE", value_parser = property::parse)]
     properties: Vec<Property>,
     /// 0 to 9; higher is delivered first [default: 0]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(0..=9))]
@@ -33,43 +35,35 @@ pub struct Args {
     /// How long the message lives, such as 30s [default: for ever]
     #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
     ttl: Option<Duration>,
+    /// Have the router keep the message, and deliver it after this long, such as 15m
+    #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
+    delay: Option<Duration>,
+    /// Have the router keep the message until this time, such as 2031-05-17T09:30:00Z
+    #[arg(long, value_name = "TIME", value_parser = moment::parse, conflicts_with = "delay")]
+    at: Option<u64>,
+    /// The message's group, whose messages go in order to one consumer at a time
+    #[arg(long, value_name = "KEY", value_parser = NonEmptyStringValueParser::new())]
+    group: Option<String>,
+    /// The message's id, by which a queue with a duplicate-window knows it when it comes again
+    #[arg(long, value_name = "TEXT", requires = "message", value_parser = NonEmptyStringValueParser::new())]
+    id: Option<String>,
     #[command(flatten)]
     connection: Connection,
-}
-
-pub fn property(text: &str) -> Result<Property, &'static str> {
-    let (name, value) =
-        text.split_once('=').filter(|(name, _)| !name.is_empty()).ok_or("write NAME=VALUE")?;
-    Ok(Property { name: name.into(), value: Some(typed(value)) })
-}
-
-/// What JSON takes for a number is one, so `007` and `nan` stay text, as do more digits than fit.
-fn typed(text: &str) -> Value {
-    if let Some(quoted) = text.strip_prefix('\'').and_then(|text| text.strip_suffix('\'')) {
-        return quoted.into();
-    }
-    let number = text.parse::<serde_json::Number>().ok();
-    let float =
-        || number.as_ref().filter(|_| text.contains(['.', 'e', 'E']))?.as_f64().map(Value::from);
-    let flag = || text.to_ascii_lowercase().parse::<bool>().ok().map(Value::from);
-    number
-        .as_ref()
-        .and_then(|number| number.as_i64())
-        .map(Value::from)
-        .or_else(float)
-        .or_else(flag)
-        .unwrap_or_else(|| text.into())
 }
 
 pub async fn run(args: Args) -> Outcome {
     let template = Message {
         properties: args.properties,
         priority: args.priority,
+        deliver_at_ms: args.at.unwrap_or_default(),
+        group: args.group.unwrap_or_default(),
+        id: args.id.unwrap_or_default(),
         ..if args.queue { Message::to_queue(args.topic, "") } else { Message::new(args.topic, "") }
     }
     .with_persistence(args.persistence.into())
+    .with_delay(args.delay.unwrap_or_default())
     .with_ttl(args.ttl.unwrap_or_default());
-    let mut publisher = args.connection.client(false)?.publisher().await?;
+    let mut publisher = args.connection.client()?.publisher().await?;
     let sent = match args.message {
         Some(body) => publisher
             .send(Message { body: body.into_vec().into(), ..template })
@@ -79,7 +73,7 @@ pub async fn run(args: Args) -> Outcome {
         None => send_lines(&mut publisher, &template).await,
     };
     let mut problems = Vec::from_iter(sent.err());
-    // Whatever went wrong, the fate of what is under way is worth knowing.
+    // Even after an error, wait for the messages in flight, to report which of them were accepted.
     while let Err(error) = publisher.flush().await {
         match (problems.last_mut().and_then(|last| last.downcast_mut()), &error) {
             (Some(Error::Refused(last)), Error::Refused(next))
@@ -88,7 +82,7 @@ pub async fn run(args: Args) -> Outcome {
             {
                 last.count += next.count;
             }
-            // A failure is final, and has been noted.
+            // The publisher has failed for good, and that is already among the problems.
             (Some(Error::Unreachable { .. } | Error::Rejected { .. }), _) => break,
             _ => problems.push(error.into()),
         }
@@ -125,21 +119,4 @@ async fn send_lines(publisher: &mut Publisher, template: &Message) -> Outcome<()
         publisher.send(Message { body: body.to_vec().into(), ..template.clone() }).await?;
     }
     Ok(())
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn numbers_and_booleans_are_typed_and_all_else_is_text() {
-        assert_eq!(
-            ["-5", "2.5", "1e3", "TRUE"].map(typed),
-            [(-5).into(), 2.5.into(), 1000.0.into(), true.into()]
-        );
-        for text in ["007", "nan", "inf", "1.2.3", "", "12345678901234567890123"] {
-            assert_eq!(typed(text), text.into());
-        }
-        assert_eq!(typed("'5'"), "5".into());
-    }
 }

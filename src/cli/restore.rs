@@ -1,13 +1,13 @@
-//! `martlet restore`.
+//! `martlet restore`, which makes a new store from a backup.
 
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use super::Outcome;
-use super::progress::Meter;
+use super::outcome::Outcome;
+use super::progress::Progress;
 use crate::store::Incarnation;
 use crate::store::backup::{self, Manifest};
-use crate::text::plain;
+use crate::text::escape_controls;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -20,16 +20,16 @@ pub struct Args {
 }
 
 pub fn run(Args { backup, data }: Args) -> Outcome {
-    let (manifest, meter) = (Manifest::read(&backup)?, Meter::new());
-    meter.expect(manifest.bytes());
+    let (manifest, progress) = (Manifest::read(&backup)?, Progress::new());
+    progress.set_total(manifest.bytes());
     backup::restore(&backup, &manifest, &data, Incarnation(rand::random()), &|bytes| {
-        meter.advance(bytes)
+        progress.advance(bytes)
     })?;
-    meter.finish();
+    progress.finish();
     let time = jiff::Timestamp::from_millisecond(manifest.time_ms as i64).unwrap_or_default();
     eprintln!(
         "restored the router {} as it was at {time:.0}, into {}",
-        plain(&manifest.router),
+        escape_controls(&manifest.router),
         data.display()
     );
     Ok(ExitCode::SUCCESS)

@@ -1,4 +1,4 @@
-//! `martlet run`.
+//! `martlet run`, which starts routers, reloads them on SIGHUP, and stops them on SIGINT or SIGTERM.
 
 use std::collections::BTreeSet;
 use std::io::Write;
@@ -9,7 +9,9 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::JoinSet;
 
-use super::{Outcome, check, interrupted, log};
+use super::outcome::Outcome;
+use super::signals::interrupted;
+use super::{check, log};
 use crate::config::{Config, Source};
 use crate::router::Router;
 
@@ -40,7 +42,7 @@ pub struct Args {
 }
 
 impl Args {
-    /// `None` if any file is wrong, which has then been said.
+    /// Loads every file, and prints its errors and warnings. Returns `None` if any file has errors.
     fn configs(&self) -> Option<Vec<(Config, Source)>> {
         let files = if self.files.is_empty() {
             vec![None]
@@ -79,10 +81,15 @@ pub async fn run(args: Args) -> Outcome {
 
     let mut routers = Vec::new();
     for (config, source) in configs {
-        // Among several files, it is for those that are replicated.
+        // With several files, `--instance` applies only to the replicated routers.
         let instance =
             args.instance.as_deref().filter(|_| args.files.len() <= 1 || config.replica.is_some());
-        routers.push(Router::start(config, source, instance).await?);
+        // A start can wait for ever for a host name to resolve, so a signal must end it.
+        tokio::select! {
+            biased;
+            router = Router::start(config, source, instance) => routers.push(router?),
+            () = &mut interrupted => return stop(routers).await,
+        }
     }
     for router in &routers {
         let config = router.config();
@@ -121,6 +128,10 @@ pub async fn run(args: Args) -> Outcome {
             }
         }
     }
+    stop(routers).await
+}
+
+async fn stop(routers: Vec<Router>) -> Outcome {
     let stopped: JoinSet<_> = routers.into_iter().map(Router::stop).collect();
     stopped.join_all().await.into_iter().collect::<Result<(), _>>()?;
     Ok(ExitCode::SUCCESS)

@@ -8,7 +8,8 @@ use serde_json::{Map, Value as Json, json};
 use tokio::io::AsyncWriteExt;
 
 use super::connection::Connection;
-use super::{Outcome, interrupted};
+use super::outcome::Outcome;
+use super::signals::interrupted;
 use crate::client::{Delivery, Persistence, Subscriber, Subscription, Value};
 
 #[derive(clap::Args)]
@@ -62,8 +63,11 @@ pub async fn run(args: Args) -> Outcome {
         .browse(args.browse)
         .prefetch(args.prefetch)
         .limit(args.count.unwrap_or(u64::MAX));
-    let mut subscriber =
-        args.connection.client(args.durable.is_some())?.subscribe(subscription).await?;
+    let client = match args.durable {
+        Some(_) => args.connection.durable_client()?,
+        None => args.connection.client()?,
+    };
+    let mut subscriber = client.subscribe(subscription).await?;
     let interrupted = interrupted()?;
     eprintln!("subscribed to {:?}", subscriber.queue());
     let printed = tokio::select! {
@@ -97,6 +101,7 @@ async fn print(subscriber: &mut Subscriber, args: &Args) -> Outcome<()> {
         output.write_all(&lines).await?;
         output.flush().await?;
         lines.clear();
+        // Not asserted: the count depends on the router keeping within its credit.
         left = left.saturating_sub(batch.len() as u64);
         batch.drain(..).for_each(|delivery| subscriber.ack(&delivery));
     }
@@ -142,6 +147,7 @@ fn to_json(delivery: &Delivery) -> Map<String, Json> {
     );
     let headers = [
         ("queue", message.queue.as_bytes()),
+        ("group", message.group.as_bytes()),
         ("id", message.id.as_bytes()),
         ("correlation_id", &message.correlation_id),
         ("reply_to", message.reply_to.as_bytes()),

@@ -1,21 +1,22 @@
-//! `sys$amqp`.
+//! `sys$amqp`: the AMQP listeners and their connection templates.
 
+use super::auth::AuthSettings;
+use super::connection_templates::{self, Templates};
 use super::listener::Listener;
 use super::reader::Reader;
-use super::templates::Templates;
-use super::users::AuthSettings;
+use super::topic_matching::TopicMatching;
 
 const PORT: u16 = 5672;
 const MIN_FRAME_BYTES: i64 = 512;
 const MAX_FRAME_BYTES: i64 = 1 << 20;
 
-/// A `<connection-template>`.
+/// A `<connection-template>`: the limits that the router offers to an AMQP connection.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct AmqpTemplate {
-    /// 0 is none.
+    /// 0 means no timeout.
     pub idle_timeout_ms: u32,
     pub max_frame_bytes: u32,
-    /// Where that is to be lower than the router's limit.
+    /// Applies only if it is lower than the router's limit.
     pub max_message_bytes: Option<usize>,
     pub max_channel: u16,
     pub max_handle: u32,
@@ -38,21 +39,20 @@ impl Default for AmqpTemplate {
 }
 
 impl AmqpTemplate {
-    fn read(reader: &Reader<'_>) -> Self {
+    fn read(reader: &Reader<'_>, max_message_bytes: usize) -> Self {
         let default = Self::default();
         let number = |name, least: i64, most: i64| {
-            reader.number(name, least..=i64::MAX).map(|own| own.min(most) as u32)
+            reader.number(name, least..=i64::MAX).map(|value| value.min(most) as u32)
         };
-        let most = i32::MAX.into();
+        let most = i64::from(i32::MAX);
         Self {
             idle_timeout_ms: number("idle-timeout", 0, most).unwrap_or(default.idle_timeout_ms),
             max_frame_bytes: number("max-frame-size", MIN_FRAME_BYTES, MAX_FRAME_BYTES)
                 .unwrap_or(default.max_frame_bytes),
-            max_message_bytes: number("max-message-size", 0, most)
-                .filter(|bytes| *bytes > 0)
-                .map(|bytes| bytes as usize),
+            max_message_bytes: connection_templates::max_message_bytes(reader, max_message_bytes)
+                .map(|bytes| bytes.min(most as usize)),
             max_channel: number("max-channel-number", 0, u16::MAX.into())
-                .map_or(default.max_channel, |own| own as u16),
+                .map_or(default.max_channel, |channel| channel as u16),
             max_handle: number("max-handle-number", 0, most).unwrap_or(default.max_handle),
             link_credit: number("target-link-credit", 1, most).unwrap_or(default.link_credit),
             incoming_window: number("incoming-window-size", 1, most)
@@ -66,23 +66,36 @@ pub struct AmqpListener {
     pub listener: Listener,
     pub sasl: bool,
     pub template: AmqpTemplate,
+    pub topic_matching: TopicMatching,
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct AmqpSettings {
     pub listeners: Vec<AmqpListener>,
-    /// Otherwise every connection has the sole use of its container id.
+    /// Whether several connections may use one container id at the same time.
     pub allows_same_container: bool,
 }
 
 impl AmqpSettings {
-    pub(super) fn read(swiftlet: &Reader<'_>, auth: &AuthSettings) -> Self {
-        let templates = Templates::read(swiftlet, AmqpTemplate::read);
+    /// How the listener of this name reads its subscribers' topics.
+    pub fn topic_matching(&self, listener: &str) -> TopicMatching {
+        let found = self.listeners.iter().find(|amqp| *amqp.listener.name == *listener);
+        found.map(|amqp| amqp.topic_matching).unwrap_or_default()
+    }
+
+    pub(super) fn read(
+        swiftlet: &Reader<'_>,
+        auth: &AuthSettings,
+        max_message_bytes: usize,
+    ) -> Self {
+        let templates =
+            Templates::read(swiftlet, |reader| AmqpTemplate::read(reader, max_message_bytes));
         let listeners = swiftlet.list("listeners", "listener", |reader, name| {
-            let ((template, wants_tls), sasl) = (templates.of(reader), reader.flag("sasl-enabled"));
-            let mut listener = Listener::read(reader, name, Some(PORT), wants_tls)?;
-            listener.serve_clients(reader, auth);
-            Some(AmqpListener { listener, sasl: sasl.unwrap_or(true), template })
+            let ((template, sockets), sasl) = (templates.of(reader), reader.flag("sasl-enabled"));
+            let topic_matching = TopicMatching::read(reader);
+            let mut listener = Listener::read(reader, name, Some(PORT), sockets)?;
+            listener.read_client_settings(reader, auth);
+            Some(AmqpListener { listener, sasl: sasl.unwrap_or(true), template, topic_matching })
         });
         Self {
             listeners,

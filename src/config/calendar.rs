@@ -14,14 +14,14 @@ pub(super) const DAYS: [&str; 31] = [
     "day-23", "day-24", "day-25", "day-26", "day-27", "day-28", "day-29", "day-30", "day-31",
 ];
 
-/// Only the kinds of day that the file enables are kept.
+/// A `<calendar>`. It holds only the kinds of day whose `enable-` attribute is true.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Calendar {
-    /// Whether the days listed are the only ones to run on, or those to leave out.
+    /// True if a schedule runs only on the listed days, and false if it skips them.
     pub include: bool,
-    /// A day must pass this one too.
+    /// The name of another calendar that a day must pass too.
     pub base: Option<String>,
-    /// From 1, Sunday.
+    /// From 1 for Sunday to 7 for Saturday.
     pub weekdays: BTreeSet<i8>,
     pub month_days: BTreeSet<i8>,
     pub last_of_month: bool,
@@ -84,7 +84,7 @@ impl Calendar {
         calendar
     }
 
-    /// Whether this calendar, its base aside, lets a schedule run on a day.
+    /// Whether this calendar lets a schedule run on a day. It does not consult its base.
     pub fn passes(&self, date: Date) -> bool {
         let listed = self.weekdays.contains(&date.weekday().to_sunday_one_offset())
             || self.month_days.contains(&date.day())
@@ -95,6 +95,7 @@ impl Calendar {
     }
 }
 
+/// Clears `days`, with a warning, unless the attribute `flag` is true.
 fn keep_if_enabled<T: Default + PartialEq>(reader: &Reader<'_>, flag: &'static str, days: &mut T) {
     if reader.flag(flag) != Some(true) && std::mem::take(days) != T::default() {
         reader.warn(format!("days are listed but unused, because {flag} is not true"));

@@ -3,13 +3,14 @@
 use std::fmt;
 use std::sync::Arc;
 
-/// More than this many would bury the first, which is usually the cause.
+/// More diagnostics than this would bury the first, which is usually the cause of the rest.
 const MAX_SHOWN: usize = 50;
 
+/// A place in a configuration file.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Location {
     pub file: Arc<str>,
-    /// From 1. `None` for the file as a whole.
+    /// Counted from 1. `None` stands for the file as a whole.
     pub line: Option<u64>,
 }
 
@@ -20,6 +21,10 @@ impl Location {
 
     pub(super) fn error(&self, text: impl Into<String>) -> Diagnostic {
         Diagnostic { severity: Severity::Error, location: self.clone(), text: text.into() }
+    }
+
+    pub(super) fn warning(&self, text: String) -> Diagnostic {
+        Diagnostic { severity: Severity::Warning, location: self.clone(), text }
     }
 }
 
@@ -38,6 +43,7 @@ pub enum Severity {
     Warning,
 }
 
+/// One error or warning.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Diagnostic {
     pub severity: Severity,
@@ -52,7 +58,7 @@ impl fmt::Display for Diagnostic {
     }
 }
 
-/// Errors first, then in the order of the file.
+/// All the diagnostics of a file: errors first, then in the order of their lines.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Diagnostics(pub Vec<Diagnostic>);
 

@@ -1,4 +1,5 @@
-//! An XML file as a tree of elements that know their lines. The parser decodes the bytes.
+//! An XML file as a tree of elements, each with its line number. The XML parser handles the file's
+//! encoding.
 
 use std::fs::File;
 use std::io::Read;
@@ -17,16 +18,17 @@ const MAX_ATTRIBUTES: usize = 256;
 pub struct Attribute {
     pub name: String,
     pub value: String,
-    /// Its element's, in the file or overlay that set it.
+    /// The line of its element, in the file or overlay that set the attribute.
     pub location: Location,
 }
 
+/// An XML element, before any of it has been interpreted.
 #[derive(Clone, Debug)]
 pub struct Element {
     pub tag: String,
     pub attributes: Vec<Attribute>,
     pub children: Vec<Element>,
-    /// Where it holds text, which no setting does.
+    /// Where the element holds text. That is always an error, since settings are attributes.
     pub text: Option<Location>,
     pub location: Location,
 }
@@ -61,7 +63,7 @@ impl Element {
         Self::parse(&bytes, &file)
     }
 
-    /// Always a `<router>`: a lone `<swiftlet>` is put into one.
+    /// Parses a file into a `<router>`. A file that is a lone `<swiftlet>` is wrapped in one.
     pub fn parse(bytes: &[u8], file: &str) -> Result<Self, Diagnostic> {
         let file = Location::file(file);
         if bytes.len() as u64 > MAX_FILE_BYTES {
@@ -99,10 +101,10 @@ fn parse_tree(bytes: &[u8], file: &Location) -> Result<Element, Diagnostic> {
                 );
             }
             XmlEvent::StartElement { name, attributes, .. } => {
-                // Those with a prefix, such as xsi:schemaLocation, speak to other programs.
-                let own =
+                // Attributes with a prefix, such as xsi:schemaLocation, are for other programs.
+                let unprefixed =
                     attributes.into_iter().filter(|attribute| attribute.name.prefix.is_none());
-                let attributes = own.map(|attribute| Attribute {
+                let attributes = unprefixed.map(|attribute| Attribute {
                     name: attribute.name.local_name,
                     value: attribute.value,
                     location: location.clone(),

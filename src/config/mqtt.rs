@@ -1,9 +1,9 @@
-//! `sys$mqtt`.
+//! `sys$mqtt`: the MQTT listeners, and the limits on sessions and retained values.
 
+use super::auth::AuthSettings;
+use super::connection_templates::{self, Templates};
 use super::listener::Listener;
 use super::reader::Reader;
-use super::templates::Templates;
-use super::users::AuthSettings;
 
 const PORT: u16 = 1883;
 const DEFAULT_MAX_INFLIGHT: i64 = 1024;
@@ -13,9 +13,9 @@ const DEFAULT_MAX_RETAINED_MIB: i64 = 256;
 pub struct MqttListener {
     pub listener: Listener,
     pub websocket: bool,
-
-    /// From its connection template, where that is to be lower than the router's limit.
+    /// From its connection template. It applies only if it is lower than the router's limit.
     pub max_packet_bytes: Option<usize>,
+    pub max_keep_alive_seconds: Option<u16>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -23,25 +23,28 @@ pub struct MqttSettings {
     pub listeners: Vec<MqttListener>,
     /// The longest that a session outlasts its connection. `None` leaves it to the client.
     pub session_timeout_hours: Option<u32>,
-    /// The most QoS 1 and 2 messages that a client is sent and has not acknowledged.
+    /// The most QoS 1 and 2 messages that a client may have unacknowledged.
     pub max_inflight: u16,
     pub max_retained_bytes: u64,
 }
 
 impl MqttSettings {
-    pub(super) fn read(swiftlet: &Reader<'_>, auth: &AuthSettings) -> Self {
+    pub(super) fn read(
+        swiftlet: &Reader<'_>,
+        auth: &AuthSettings,
+        max_message_bytes: usize,
+    ) -> Self {
         let templates = Templates::read(swiftlet, |reader| {
-            reader
-                .number("max-message-size", 0..=i64::MAX)
-                .filter(|bytes| *bytes > 0)
-                .map(|bytes| bytes as usize)
+            connection_templates::max_message_bytes(reader, max_message_bytes)
         });
         let listeners = swiftlet.list("listeners", "listener", |reader, name| {
-            let (max_packet_bytes, wants_tls) = templates.of(reader);
+            let (max_packet_bytes, sockets) = templates.of(reader);
             let websocket = reader.flag("websocket").unwrap_or(false);
-            let mut listener = Listener::read(reader, name, Some(PORT), wants_tls)?;
-            listener.serve_clients(reader, auth);
-            Some(MqttListener { listener, websocket, max_packet_bytes })
+            let max_keep_alive_seconds =
+                reader.number("max-keep-alive", 1..=65_535).map(|seconds| seconds as u16);
+            let mut listener = Listener::read(reader, name, Some(PORT), sockets)?;
+            listener.read_client_settings(reader, auth);
+            Some(MqttListener { listener, websocket, max_packet_bytes, max_keep_alive_seconds })
         });
         Self {
             listeners,

@@ -1,5 +1,8 @@
-//! `--preconfig` overlays. An element stands for the one with its tag and name; `_op` says what to
-//! do with that one, and without `_op` its attributes are set and its children visited.
+//! Applies `--preconfig` overlays to a file.
+//!
+//! An element of an overlay addresses the element with the same tag and name. Its `_op` attribute
+//! says what to do there: add, remove, replace or clear. Without `_op`, its attributes are set on
+//! that element, and its children are applied in the same way.
 
 use std::collections::HashMap;
 
@@ -13,7 +16,7 @@ pub fn apply(target: &mut Element, mut overlay: Element) -> Result<(), Diagnosti
         return Err(operation.location.error("_op has no meaning on <router>"));
     }
     for attribute in overlay.attributes.drain(..) {
-        target.attributes.retain(|own| own.name != attribute.name);
+        target.attributes.retain(|existing| existing.name != attribute.name);
         target.attributes.push(attribute);
     }
     target.text = target.text.take().or(overlay.text);
@@ -27,7 +30,8 @@ pub fn apply(target: &mut Element, mut overlay: Element) -> Result<(), Diagnosti
             children.len() - 1
         });
         let slot = &mut children[place];
-        let operation = change.attributes.extract_if(.., |own| own.name == OPERATION).next();
+        let operation =
+            change.attributes.extract_if(.., |attribute| attribute.name == OPERATION).next();
         match operation.as_ref().map(|operation| operation.value.trim()) {
             None => {}
             Some("add") if slot.is_some() => continue,

@@ -7,30 +7,32 @@ use super::reader::Reader;
 use super::routing::check_host;
 use super::secret::Secret;
 use super::tls;
-use crate::names::RouterName;
+use crate::names::{BadName, RouterName};
 
 pub const MAX_INSTANCES: usize = 9;
 const DEFAULT_MAX_LOG_MIB: i64 = 64;
 
+/// An `<instance>`.
 #[derive(Clone, Debug, PartialEq)]
 pub struct InstanceSettings {
-    /// Where the others dial it.
+    /// The host at which the other instances dial this one.
     pub host: String,
-    /// Where it listens for them, and the TLS that all use.
+    /// Where this instance listens for the others. Its TLS settings are those that all share.
     pub listener: Listener,
 }
 
+/// The instances of a router, and how they authenticate each other.
 #[derive(Clone, Debug, PartialEq)]
 pub struct ReplicaSettings {
     pub password: Option<Secret>,
-    /// How much of the log is kept for an instance that is away.
+    /// How much of the Raft log is kept for an instance that is away.
     pub max_log_bytes: u64,
     pub instances: BTreeMap<String, InstanceSettings>,
 }
 
-pub fn check_instance_name(name: &str) -> Result<String, &'static str> {
+pub fn check_instance_name(name: &str) -> Result<String, BadName> {
     let problem = "an instance's name is up to 128 letters, digits, '-', '_' and '.'";
-    RouterName::new(name).map(|_| name.into()).map_err(|_| problem)
+    RouterName::new(name).map(|_| name.into()).map_err(|_| BadName(problem))
 }
 
 impl ReplicaSettings {
@@ -41,10 +43,13 @@ impl ReplicaSettings {
             let host = reader.parsed(reader.required("hostname"), check_host);
             let bound = reader.text("bindaddress").map(|address| bare_host(&address));
             let port = reader.number(reader.required("port"), 1..=65_535)? as u16;
-            let (address, location) =
-                (bound.or(host.clone()).filter(|own| !own.is_empty()), reader.location().clone());
+            let (address, location) = (
+                bound.or(host.clone()).filter(|address| !address.is_empty()),
+                reader.location().clone(),
+            );
             let (hosts, max_connections, policies) = Default::default();
             let listener = Listener {
+                proxies: Default::default(),
                 name: name.clone()?,
                 address,
                 port,
@@ -66,15 +71,15 @@ impl ReplicaSettings {
         }
         if password.is_none()
             && tls.is_none()
-            && !instances.values().all(|own| own.listener.is_loopback())
+            && !instances.values().all(|instance| instance.listener.is_loopback())
         {
             swiftlet.error("instances that are not on loopback need a password or a <tls>");
         }
         let mut addresses = BTreeMap::new();
-        for (name, own) in &instances {
-            if let Some(other) = addresses.insert((&own.host, own.listener.port), name) {
+        for (name, instance) in &instances {
+            if let Some(other) = addresses.insert((&instance.host, instance.listener.port), name) {
                 swiftlet.error_at(
-                    &own.listener.location,
+                    &instance.listener.location,
                     format!("the instances {other:?} and {name:?} have the same address"),
                 );
             }

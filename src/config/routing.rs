@@ -1,26 +1,27 @@
 //! `sys$routing`: links to other routers, and how far routes spread.
 
 use std::collections::{BTreeMap, BTreeSet};
-
 use std::time::Duration;
 
 use super::diagnostic::Location;
 use super::listener::{Listener, bare_host};
 use super::reader::Reader;
 use super::secret::Secret;
-use super::tls;
-use crate::names::RouterName;
+use super::tls::{self, SocketFactory};
+use crate::names::{BadName, RouterName};
 use crate::tls::TlsFiles;
 
 const DEFAULT_HOP_LIMIT: i64 = 3;
 const DEFAULT_RETRY_MS: i64 = 60_000;
 
+/// A listener for links from other routers.
 #[derive(Clone, Debug, PartialEq)]
 pub struct RoutingListener {
     pub listener: Listener,
     pub password: Option<Secret>,
 }
 
+/// A `<connector>`: a link that this router dials.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Connector {
     pub name: String,
@@ -33,12 +34,13 @@ pub struct Connector {
     pub retry_time: Duration,
 }
 
-pub fn check_host(text: &str) -> Result<String, &'static str> {
+/// Checks a host name or address, and returns it without blanks or brackets.
+pub fn check_host(text: &str) -> Result<String, BadName> {
     let host = bare_host(text);
     let is_name =
         !host.is_empty() && host.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c));
     let is_valid = is_name || host.parse::<std::net::Ipv6Addr>().is_ok();
-    is_valid.then_some(host).ok_or("it must be a host name or an address, without a port")
+    is_valid.then_some(host).ok_or(BadName("it must be a host name or an address, without a port"))
 }
 
 pub fn host_and_port(host: &str, port: u16) -> String {
@@ -67,13 +69,15 @@ impl Connector {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct RouteFilter {
     pub include: bool,
-    /// Tests the neighbour that a route was learned from, not its destination.
+    /// Whether `routers` is compared with the neighbour that a route was learned from, or else with
+    /// the route's destination.
     pub by_hop: bool,
     pub routers: BTreeSet<RouterName>,
+    pub location: Location,
 }
 
 impl RouteFilter {
-    /// Each `type`, with `include` and `by_hop`.
+    /// Each value of `type`, with the `include` and `by_hop` that it stands for.
     pub(super) const TYPES: [(&str, (bool, bool)); 4] = [
         ("include_by_destination", (true, false)),
         ("exclude_by_destination", (false, false)),
@@ -85,7 +89,12 @@ impl RouteFilter {
         let routers =
             reader.list("routers", "router", |router, _| router.parsed("name", RouterName::new));
         let (include, by_hop) = reader.choice(reader.required("type"), &Self::TYPES)?;
-        Some(Self { include, by_hop, routers: routers.into_iter().collect() })
+        Some(Self {
+            include,
+            by_hop,
+            routers: routers.into_iter().collect(),
+            location: reader.location().clone(),
+        })
     }
 
     pub fn passes(&self, hop: &RouterName, destination: &RouterName) -> bool {
@@ -99,7 +108,8 @@ pub struct RoutingSettings {
     pub hop_limit: Option<usize>,
     pub listeners: Vec<RoutingListener>,
     pub connectors: Vec<Connector>,
-    /// Apart from the connectors, since one that has only moved in its file keeps its link.
+    /// Kept outside [`Connector`], so that a connector which has only moved in its file compares
+    /// equal and keeps its link.
     pub connector_locations: BTreeMap<String, Location>,
     /// By the neighbour to which routes are announced.
     pub filters: BTreeMap<RouterName, RouteFilter>,
@@ -113,7 +123,7 @@ impl RoutingSettings {
             .unwrap_or(DEFAULT_HOP_LIMIT);
         let listeners = swiftlet.list("listeners", "listener", |reader, name| {
             let password = Secret::read(reader, "password");
-            let listener = Listener::read(reader, name, None, false)?;
+            let listener = Listener::read(reader, name, None, SocketFactory::Plain)?;
             if password.is_none() {
                 listener.warn_if_open(reader, "link a router to this one, with no password");
             }
@@ -138,6 +148,7 @@ impl RoutingSettings {
     }
 }
 
+/// Refuses a custom Java class for password challenges.
 pub(super) fn refuse_other_challenge(swiftlet: &Reader<'_>) {
     let standard = "com.swiftmq.auth.ChallengeResponseFactoryImpl";
     swiftlet.refuse_unless("crfactory-class", standard, "way to load a Java class");

@@ -7,76 +7,26 @@ use jiff::civil::Date;
 use jiff::tz::TimeZone;
 
 use super::calendar::{Calendar, parse_date};
-use super::reader::{Reader, nearest};
-use super::times::Times;
-use crate::names::ClientId;
-use crate::topic::Like;
+use super::job::{BackupSettings, Job};
+use super::reader::Reader;
+use super::time_expression::TimeExpression;
 
-pub(super) const JOB_GROUP: &str = "Topic Manager";
-pub(super) const JOB_NAME: &str = "Delete Durable";
-pub(super) const PARAMETERS: [&str; 2] = ["Client Id Predicate", "Durable Name Predicate"];
-/// SwiftMQ's other groups of jobs.
-const UNUSED_GROUPS: [&str; 7] =
-    ["Store", "Queue Manager", "Routing", "JMS", "JMS Bridge", "Streams", "Accounting"];
 const MAX_BASE_CALENDARS: usize = 16;
-/// Leap days can be eight years apart.
+/// Long enough to reach the next leap day, which can be eight years away.
 const DAYS_TO_LOOK_AHEAD: usize = 9 * 366;
 
-/// The Delete Durable job.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct DeleteDurables {
-    pub client: Like,
-    pub name: Like,
-}
-
-impl DeleteDurables {
-    pub fn covers(&self, client: &ClientId, name: &str) -> bool {
-        self.client.matches(client.as_str()) && self.name.matches(name)
-    }
-
-    fn read(reader: &Reader<'_>) -> Option<Self> {
-        let group = reader.text(reader.required("job-group")).unwrap_or(JOB_GROUP.into());
-        let job = reader.text(reader.required("job-name")).unwrap_or(JOB_NAME.into());
-        let is_unused = UNUSED_GROUPS.contains(&group.as_str());
-        let mut parameters =
-            BTreeMap::from_iter(reader.list("parameters", "parameter", |parameter, name| {
-                if !is_unused && !PARAMETERS.contains(&name.as_str()) {
-                    parameter.error(format!(
-                        "unknown parameter; {}",
-                        nearest(&name, PARAMETERS.into_iter())
-                    ));
-                }
-                Some((name, parameter.like(parameter.required("value"))))
-            }));
-        if is_unused {
-            reader.note_unused();
-            return None;
-        }
-        if (group.as_str(), job.as_str()) != (JOB_GROUP, JOB_NAME) {
-            reader.error(format!("the only job is job-group={JOB_GROUP:?} job-name={JOB_NAME:?}"));
-            return None;
-        }
-        let [client, name] = PARAMETERS.map(|name| {
-            parameters.remove(name).unwrap_or_else(|| {
-                reader.error(format!("the parameter {name:?} is required"));
-                None
-            })
-        });
-        Some(Self { client: client?, name: name? })
-    }
-}
-
+/// A `<schedule>`: a job, and the days and times at which it runs.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Schedule {
     pub name: String,
     pub enabled: bool,
-    /// Logs every run, not only those that delete something.
+    /// Logs every run, not only those that change something.
     pub logging: bool,
     pub calendar: Option<String>,
     pub from: Option<Date>,
     pub to: Option<Date>,
-    pub times: Times,
-    pub job: DeleteDurables,
+    pub times: TimeExpression,
+    pub job: Job,
 }
 
 impl Schedule {
@@ -107,9 +57,9 @@ impl Schedule {
             reader.flag("enabled").unwrap_or(false),
             reader.flag("logging-enabled").unwrap_or(false),
         );
-        let times = reader.parsed(reader.required("time-expression"), Times::parse);
+        let times = reader.parsed(reader.required("time-expression"), TimeExpression::parse);
         Some(Self {
-            job: DeleteDurables::read(reader)?,
+            job: Job::read(reader)?,
             times: times?,
             name,
             enabled,
@@ -125,6 +75,8 @@ impl Schedule {
 pub struct SchedulerSettings {
     pub calendars: BTreeMap<String, Calendar>,
     pub schedules: Vec<Schedule>,
+    /// Set if a schedule has the Backup job.
+    pub backup: Option<BackupSettings>,
 }
 
 impl SchedulerSettings {
@@ -134,7 +86,7 @@ impl SchedulerSettings {
         let calendars = BTreeMap::from_iter(calendars);
         let schedules = swiftlet
             .list("schedules", "schedule", |reader, name| Schedule::read(reader, name, &calendars));
-        let settings = Self { calendars, schedules };
+        let settings = Self { calendars, schedules, backup: None };
         for name in settings.calendars.keys() {
             if let Some(base) =
                 settings.chain(Some(name)).last().and_then(|last| last.base.as_ref())
@@ -145,7 +97,14 @@ impl SchedulerSettings {
         settings
     }
 
-    /// A calendar and its bases.
+    /// Reads `<backup>` from `sys$store`. With no Backup job it is left to be reported as unused.
+    pub(super) fn read_backup(&mut self, store: &Reader<'_>) {
+        if self.schedules.iter().any(|schedule| schedule.job == Job::Backup) {
+            self.backup = BackupSettings::read(store);
+        }
+    }
+
+    /// A calendar, its base, that calendar's base, and so on.
     fn chain(&self, name: Option<&String>) -> impl Iterator<Item = &Calendar> {
         let first = name.and_then(|name| self.calendars.get(name));
         std::iter::successors(first, |calendar| self.calendars.get(calendar.base.as_ref()?))
@@ -177,7 +136,7 @@ impl SchedulerSettings {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::config::Config;
+    use crate::config::{Config, Diagnostics};
 
     const CALENDARS: &str = "<calendars>
         <calendar name='workdays' enable-weekdays='true'><weekdays day-01='true' day-07='true'/></calendar>
@@ -187,16 +146,15 @@ mod tests {
         <calendar name='paydays' type='include' enable-monthdays='true' enable-monthdays-last='true'>
           <monthdays day-15='true' last='true'/></calendar></calendars>";
 
-    fn parse(attributes: &str) -> Result<SchedulerSettings, String> {
-        let parameters =
-            PARAMETERS.map(|name| format!("<parameter name='{name}' value='%'/>")).concat();
+    fn parse(attributes: &str) -> Result<SchedulerSettings, Diagnostics> {
+        let parameters = ["Client Id Predicate", "Durable Name Predicate"]
+            .map(|name| format!("<parameter name='{name}' value='%'/>"))
+            .concat();
         let xml = format!(
-            "<swiftlet name='sys$scheduler'>{CALENDARS}<schedules><schedule name='s' enabled='true' job-group='{JOB_GROUP}'
-             job-name='{JOB_NAME}' {attributes}><parameters>{parameters}</parameters></schedule></schedules></swiftlet>"
+            "<swiftlet name='sys$scheduler'>{CALENDARS}<schedules><schedule name='s' enabled='true' job-group='Topic Manager'
+             job-name='Delete Durable' {attributes}><parameters>{parameters}</parameters></schedule></schedules></swiftlet>"
         );
-        Config::parse(xml.as_bytes(), &|_| None)
-            .map(|(config, _)| config.scheduler)
-            .map_err(|errors| errors.to_string())
+        Config::parse(xml.as_bytes(), &|_| None).map(|(config, _)| config.scheduler)
     }
 
     /// The first four runs after noon on Friday 28 March 2031. Clocks go forward on the Sunday.
@@ -253,7 +211,7 @@ mod tests {
             ("time-expression='at 1:00' date-from='01/02/2031'", "2031-12-24"),
             ("time-expression='at 1:00' calendar='holidays'", "no calendar"),
         ] {
-            assert!(parse(attributes).unwrap_err().contains(cause), "{attributes}");
+            assert!(parse(attributes).unwrap_err().to_string().contains(cause), "{attributes}");
         }
     }
 }

@@ -4,7 +4,7 @@ use std::fmt;
 
 use super::reader::Reader;
 
-/// It has no `Display`, and `Debug` hides it.
+/// A password or a hash. It has no `Display`, and its `Debug` hides the text.
 #[derive(Clone, PartialEq, Eq)]
 pub struct Secret(String);
 
@@ -24,6 +24,21 @@ impl Secret {
                 name,
                 format!("the {name} is empty; leave the attribute out to have none"),
             );
+        }
+        let is_between =
+            |start, end| secret.trim().starts_with(start) && secret.trim().ends_with(end);
+        if is_between("ENC(", ')') {
+            reader.attribute_error(
+                name,
+                format!(
+                    "the {name} is encrypted with Jasypt, as ENC(...), which Martlet cannot decrypt; \
+                     give it as ${{env:NAME}}, or give a user a password-hash from `martlet passwd`"
+                ),
+            );
+        } else if is_between("${", '}') {
+            reader.likely_mistake(format!(
+                "the {name} looks like a variable, and is taken as it is written; you may mean ${{env:NAME}}"
+            ));
         }
         Some(Self(secret))
     }

@@ -1,13 +1,12 @@
-//! The names that SwiftMQ has and Martlet does not read. They are reported as unused, where a name
-//! that neither knows is an error.
+//! The names that SwiftMQ has and Martlet does not read. Such a name is reported as unused, whereas
+//! a name that neither knows is an error.
 
-/// Swiftlets of which nothing is read, so nothing inside them is checked.
+/// The swiftlets that Martlet ignores. Their contents are not checked.
 pub const UNUSED_SWIFTLETS: &[&str] = &[
     "sys$accounting",
     "sys$deploy",
     "sys$filecache",
     "sys$jac",
-    "sys$jms",
     "sys$log",
     "sys$monitor",
     "sys$net",
@@ -15,18 +14,18 @@ pub const UNUSED_SWIFTLETS: &[&str] = &[
     "sys$threadpool",
     "sys$timer",
     "sys$trace",
-    "sys$xa",
 ];
 
 const LINK_TUNING: &str = "use-tcp-no-delay inbound-transaction-size inbound-window-size \
     router-input-buffer-size router-input-extend-size router-output-buffer-size \
     router-output-extend-size use-compression use-xa";
 const BUFFER_TUNING: &str = "router-input-buffer-size router-input-extend-size router-output-buffer-size router-output-extend-size";
-const QUEUE_TUNING: &str = "cache-size cache-size-bytes-kb cleanup-interval persistence-mode \
-    consumer-mode duplicate-detection-enabled duplicate-detection-backlog-size \
+const QUEUE_TUNING: &str = "cache-size cache-size-bytes-kb cleanup-interval \
+    duplicate-detection-enabled duplicate-detection-backlog-size \
     monitor-alert-threshold";
 
-/// The path of an element and attributes that it can have. Every step of a path is an element.
+/// The path of an element, and unused attributes that it can have. Every step of a path counts as a
+/// known element.
 const NAMES: &[(&str, &str)] = &[
     ("", "kernelpath release startorder use-smart-tree memory-collect-interval"),
     ("sys$topicmanager/usage/durables/durables", "boundto"),
@@ -61,14 +60,6 @@ const NAMES: &[(&str, &str)] = &[
         "sys$queuemanager/clustered-queues/clustered-queue/queue-bindings/queue-binding",
         "redispatch-enabled",
     ),
-    (
-        "sys$queuemanager/composite-queues/composite-queue/queue-bindings/queue-binding",
-        "message-selector generate-new-message-id change-destination default-delivery",
-    ),
-    (
-        "sys$queuemanager/composite-queues/composite-queue/topic-bindings/topic-binding",
-        "message-selector generate-new-message-id default-delivery",
-    ),
     ("sys$queuemanager/queues/queue", QUEUE_TUNING),
     (
         "sys$jndi/jndi-replications/jndi-replication",
@@ -78,7 +69,17 @@ const NAMES: &[(&str, &str)] = &[
         "sys$jndi/jndi-replications/jndi-replication/environment-properties/environment-property",
         "value",
     ),
-    ("sys$jndi/remote-queues/remote-queue", ""),
+    ("sys$jms", "max-connections consumer-cache-low-water-mark crfactory-class collect-interval"),
+    ("sys$jms/listeners/listener", "use-tcp-no-delay"),
+    ("sys$jms/listeners/listener", BUFFER_TUNING),
+    (
+        "sys$jms/intravm-connection-factories/intravm-connection-factory",
+        "smqp-producer-reply-interval smqp-consumer-cache-size smqp-consumer-cache-size-kb \
+         jms-client-id jms-default-delivery-mode jms-default-message-priority \
+         jms-default-message-ttl jms-default-message-id-enabled \
+         jms-default-message-timestamp-enabled thread-context-classloader-for-getobject",
+    ),
+    ("sys$xa", "scan-interval"),
     ("sys$scheduler/schedules/schedule", "max-runtime"),
     ("sys$amqp", "collect-interval"),
     (
@@ -144,13 +145,21 @@ const NAMES: &[(&str, &str)] = &[
     ),
 ];
 
+/// Whether an unknown name at `path` is only a warning. Version 0.1.0 did not look into these two
+/// swiftlets, and a file that it accepted must still start a router.
+pub fn tolerates_unknown_names(path: &str) -> bool {
+    matches!(path.split('/').next(), Some("sys$jms" | "sys$xa"))
+}
+
+/// SwiftMQ's attributes of the element at `path`.
 pub fn attributes(path: &str) -> impl Iterator<Item = &'static str> {
-    let rows = NAMES.iter().filter(move |(own, _)| *own == path);
+    let rows = NAMES.iter().filter(move |(row_path, _)| *row_path == path);
     rows.flat_map(|(_, names)| names.split_whitespace()).chain(["name"])
 }
 
+/// The tags of SwiftMQ's children of the element at `path`.
 pub fn children(path: &str) -> impl Iterator<Item = &'static str> {
-    NAMES
-        .iter()
-        .filter_map(move |(own, _)| own.strip_prefix(path)?.strip_prefix('/')?.split('/').next())
+    NAMES.iter().filter_map(move |(row_path, _)| {
+        row_path.strip_prefix(path)?.strip_prefix('/')?.split('/').next()
+    })
 }

@@ -1,3 +1,5 @@
+//! Tests of whole files: defaults, diagnostics, overlays and the export.
+
 use std::time::Duration;
 
 use super::*;
@@ -135,12 +137,12 @@ fn a_file_past_a_limit_is_refused() {
 #[test]
 fn what_only_swiftmq_uses_is_one_warning() {
     let (_, warnings) = parse(
-        "<router name='r' kernelpath='k'><swiftlet name='sys$xa'><anything/></swiftlet>
+        "<router name='r' kernelpath='k'><swiftlet name='sys$net'><anything/></swiftlet>
          <swiftlet name='sys$store'><cache/><swap path='p'/></swiftlet></router>",
     );
     assert_eq!(
         warnings.to_string(),
-        "routerconfig.xml: warning: Martlet does not use these SwiftMQ settings: @kernelpath, sys$store/swap, sys$xa"
+        "routerconfig.xml: warning: Martlet does not use these SwiftMQ settings: @kernelpath, sys$net, sys$store/swap"
     );
 }
 
@@ -214,4 +216,151 @@ fn overlays_apply_in_order_and_paths_start_at_the_file() {
     assert_eq!(summary(&source), "f:3:true");
     source.overlays.push(write("three.xml", &connectors("><connector name='f' port='x'/>")));
     assert!(source.load().unwrap_err().to_string().contains("three.xml:3: error"));
+}
+
+#[test]
+fn a_queues_own_no_limit_overrides_its_controller_and_survives_an_export() {
+    let inside = "<queue-controllers><queue-controller name='1' predicate='free' max-messages='0'/>
+        <queue-controller name='2' predicate='%' max-messages='5' max-deliveries='2'/></queue-controllers>
+        <queues><queue name='a' max-messages='-1' max-deliveries='-1'/><queue name='b' max-messages='0'/>
+        <queue name='c'/><queue name='d' maxdepth='0'/></queues>";
+    let config = parse(&in_swiftlet("queuemanager", inside)).0;
+    for settings in [parse(&config.to_xml().unwrap()).0.queues, config.queues] {
+        let limits = settings.queues.values().map(|queue| {
+            (
+                queue.attributes.max_messages_under(Some(5)),
+                queue.attributes.max_deliveries_under(Some(2)),
+            )
+        });
+        assert_eq!(
+            Vec::from_iter(limits),
+            [(None, None), (None, Some(2)), (Some(5), Some(2)), (Some(0), Some(2))]
+        );
+        assert_eq!(settings.controller("free").unwrap().max_messages, None);
+    }
+}
+
+#[test]
+fn an_encrypted_password_is_an_error_that_does_not_show_it() {
+    for (swiftlet, inside) in [
+        ("authentication", "<users><user name='u' password='ENC(c2VjcmV0)'/></users>"),
+        (
+            "routing",
+            "<listeners><listener name='l' port='1' password='ENC(c2VjcmV0)'/></listeners>",
+        ),
+    ] {
+        let report = parse_bytes(in_swiftlet(swiftlet, inside).as_bytes()).unwrap_err().to_string();
+        assert!(report.contains("Jasypt") && !report.contains("c2VjcmV0"), "{report}");
+    }
+}
+
+fn static_subscription(router: &str, root: &str) -> (&'static str, String) {
+    let inside = format!(
+        "<static-remote-router-subscriptions><static-remote-router-subscription name='{router}'>\
+         <static-topic-subscriptions><static-topic-subscription name='{root}'/></static-topic-subscriptions>\
+         </static-remote-router-subscription></static-remote-router-subscriptions>"
+    );
+    ("topicmanager", inside)
+}
+
+fn announce_filter(routers: &str, roots: &str) -> (&'static str, String) {
+    let inside = format!(
+        "<announce-filters><router-name-filter name='f' routername='{routers}'><topic-filters>\
+         <topic-name-filter name='{roots}'/></topic-filters></router-name-filter></announce-filters>"
+    );
+    ("topicmanager", inside)
+}
+
+fn grant(kind: &str, name: &str) -> (&'static str, String) {
+    let grants = format!("<{kind}-grants><{kind}-grant name='{name}'/></{kind}-grants>");
+    ("authentication", format!("<groups><group name='g'>{grants}</group></groups>"))
+}
+
+fn controllers(first: &str, second: &str) -> (&'static str, String) {
+    let inside = format!(
+        "<queue-controllers><queue-controller name='billing' predicate='{second}'/>\
+         <queue-controller name='08' predicate='{first}'/></queue-controllers>"
+    );
+    ("queuemanager", inside)
+}
+
+#[test]
+fn a_setting_that_means_something_else_is_warned_of_with_its_likely_meaning() {
+    let other = |swiftlet, inside: &str| (swiftlet, inside.to_owned());
+    for ((swiftlet, inside), advice) in [
+        (static_subscription("hq", "sales/eu"), "you may mean \"sales\""),
+        (static_subscription("hq", "%"), "list each root"),
+        (announce_filter("h*", "prices"), "you may mean \"h%\""),
+        (announce_filter("hq", "price*"), "you may mean \"price%\""),
+        (announce_filter("hq", "prices/#"), "you may mean \"prices\""),
+        (announce_filter("hq", "news.sports"), "you may mean \"news\""),
+        (announce_filter("r", "prices"), "the router's own"),
+        (grant("topic", "sales/+/eu/#"), "you may mean \"sales.%.eu\""),
+        (grant("queue", "orders*"), "list each queue"),
+        (controllers("a", "billing$*"), "you may mean \"billing$%\""),
+        (controllers("%", "billing$%"), "\"billing\" never applies, since \"08\""),
+        (other("topicmanager", "<topics><topic name='a/b' pub='DISABLED'/></topics>"), "\"a.b\""),
+        (
+            other(
+                "topicmanager",
+                "<slow-subscriber-conditions><topic name='%'/></slow-subscriber-conditions>",
+            ),
+            "list each root",
+        ),
+        (
+            other(
+                "topicmanager",
+                "<usage><durables><durables name='c$d' clientid='c' durablename='d' topic='a.*'/></durables></usage>",
+            ),
+            "you may mean \"a.%\"",
+        ),
+        (
+            other(
+                "topicmanager",
+                "<topic-policies><topic-policy name='P' topic='a/#' action-list='Subscribe' client-id='*'/></topic-policies>",
+            ),
+            "you may mean \"a/*\"",
+        ),
+        (
+            other(
+                "amqp",
+                "<declarations><connection-templates><connection-template name='t' max-message-size='99999999'/></connection-templates></declarations>",
+            ),
+            "raise max-message-size",
+        ),
+        (
+            other(
+                "grpc",
+                "<listeners><listener name='l' bindaddress='::1' max-connections='0'/></listeners>",
+            ),
+            "-1 is no limit",
+        ),
+        (
+            other("authentication", "<users><user name='u' password='${PW}'/></users>"),
+            "${env:NAME}",
+        ),
+        (
+            other("authentication", "<users><user name='anonymous' password='p'/></users>"),
+            "never asked",
+        ),
+    ] {
+        let (config, warnings) = parse(&in_swiftlet(swiftlet, &inside));
+        let report = warnings.to_string();
+        assert!(report.contains(":3: warning: ") && report.contains(advice), "{inside}: {report}");
+        assert_eq!(config.likely_mistakes, warnings.0);
+    }
+}
+
+#[test]
+fn a_name_that_is_plain_or_escaped_gets_no_warning() {
+    for (swiftlet, inside) in [
+        static_subscription("hq", "sales_eu"),
+        static_subscription("hq", r"sales\/eu"),
+        announce_filter("h%", r"price\*"),
+        grant("topic", "c++.%"),
+        grant("queue", "orders@r"),
+        controllers("billing$%", "%"),
+    ] {
+        assert_eq!(parse(&in_swiftlet(swiftlet, &inside)).1, Diagnostics::default(), "{inside}");
+    }
 }

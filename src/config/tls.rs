@@ -1,44 +1,67 @@
-//! The `<tls>` of a listener or a connector. Its files are tried here, so that `check` finds a
-//! bad one and a reload with one changes nothing.
+//! The `<tls>` of a listener, a connector or the instances. Its files are loaded here, so that
+//! `martlet check` finds a bad file, and a reload with a bad file changes nothing.
+
+use jiff::Timestamp;
 
 use super::reader::Reader;
 use crate::tls::TlsFiles;
 
-const PLAIN_SOCKETS: &str = "com.swiftmq.net.PlainSocketFactory";
-const TLS_SOCKETS: &str = "com.swiftmq.net.JSSESocketFactory";
+pub const PLAIN_SOCKETS: &str = "com.swiftmq.net.PlainSocketFactory";
+pub const TLS_SOCKETS: &str = "com.swiftmq.net.JSSESocketFactory";
 
-/// Whether the element has SwiftMQ's way of asking for TLS.
-pub fn is_asked_for(reader: &Reader<'_>) -> bool {
-    reader.choice("socketfactory-class", &[(PLAIN_SOCKETS, false), (TLS_SOCKETS, true)])
-        == Some(true)
+/// What SwiftMQ's `socketfactory-class` asks for.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub enum SocketFactory {
+    #[default]
+    Plain,
+    Tls,
 }
 
-pub fn of_listener(listener: &Reader<'_>, asked_for: bool) -> Option<TlsFiles> {
-    read(listener, asked_for, |tls, files| {
+impl SocketFactory {
+    pub fn read(reader: &Reader<'_>) -> Self {
+        let choices = [(PLAIN_SOCKETS, Self::Plain), (TLS_SOCKETS, Self::Tls)];
+        reader.choice("socketfactory-class", &choices).unwrap_or_default()
+    }
+}
+
+/// Reads a listener's `<tls>`. `of_template` comes from the listener's connection template.
+pub fn of_listener(listener: &Reader<'_>, of_template: SocketFactory) -> Option<TlsFiles> {
+    read(listener, of_template, |tls, files| {
         let optional = tls.choice("client-certificate", &[("required", false), ("optional", true)]);
         if optional.is_some() && files.ca.is_none() {
-            return Err(
-                "client-certificate needs the ca that signs the clients' certificates".into()
-            );
+            return tls
+                .error("client-certificate needs the ca that signs the clients' certificates");
         }
         files.certificate_optional = optional == Some(true);
-        files.server().map(drop)
+        if let Err(problem) = files.server_config() {
+            tls.error(problem);
+        }
     })
 }
 
 pub fn of_connector(connector: &Reader<'_>) -> Option<TlsFiles> {
-    read(connector, false, |_, files| files.dialler().map(drop))
+    read(connector, SocketFactory::Plain, |tls, files| {
+        if let Err(problem) = files.dialler_config() {
+            tls.error(problem);
+        }
+    })
 }
 
 /// Each instance both listens and dials, and shows its certificate either way.
 pub fn of_instances(swiftlet: &Reader<'_>) -> Option<TlsFiles> {
-    read(swiftlet, false, |_, files| files.server().and(files.dialler()).map(drop))
+    read(swiftlet, SocketFactory::Plain, |tls, files| {
+        if let Err(problem) = files.server_config().and(files.dialler_config()) {
+            tls.error(problem);
+        }
+    })
 }
 
+/// Reads the `<tls>` in `parent`. `complete` reads the attributes that only this kind of parent
+/// has, and tries the files.
 fn read(
     parent: &Reader<'_>,
-    asked_for: bool,
-    complete: impl Fn(&Reader<'_>, &mut TlsFiles) -> Result<(), String>,
+    of_template: SocketFactory,
+    complete: impl Fn(&Reader<'_>, &mut TlsFiles),
 ) -> Option<TlsFiles> {
     let mut found = None;
     parent.each("tls", |tls| {
@@ -46,14 +69,28 @@ fn read(
         if certificate.is_some() != key.is_some() {
             tls.error("certificate and key go together");
         }
-        let mut files =
-            TlsFiles { own: certificate.zip(key), ca: tls.path("ca"), certificate_optional: false };
-        complete(tls, &mut files).unwrap_or_else(|problem| tls.error(problem));
+        let mut files = TlsFiles {
+            certificate_and_key: certificate.zip(key),
+            ca: tls.path("ca"),
+            certificate_optional: false,
+        };
+        complete(tls, &mut files);
+        if let Some(certificate) = files.own_certificate() {
+            let (now, start) = (Timestamp::now(), *certificate.valid.start());
+            certificate.check_not_expired(now).unwrap_or_else(|problem| tls.error(problem));
+            // Only a warning, since this machine's clock may be behind.
+            if now < start {
+                tls.warn(format!(
+                    "the certificate {:?} is not valid until {start}",
+                    certificate.path
+                ));
+            }
+        }
         if found.replace(files).is_some() {
             tls.error("there can be only one");
         }
     });
-    if (is_asked_for(parent) || asked_for) && found.is_none() {
+    if [SocketFactory::read(parent), of_template].contains(&SocketFactory::Tls) && found.is_none() {
         parent.error(
             "socketfactory-class asks for TLS, and Martlet cannot read Java's key stores: \
              add <tls certificate=\"...\" key=\"...\" ca=\"...\"/> with PEM files",

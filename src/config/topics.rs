@@ -5,28 +5,36 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::attributes::{self, Attributes};
+use super::delivery::parse_milliseconds;
 use super::diagnostic::Location;
 use super::policy::TopicPolicy;
 use super::reader::Reader;
+use super::syntax_advice;
+use super::topic_attributes::{self, TopicAttributes};
+use super::topic_matching::TopicMatching;
+use crate::message::Class;
 use crate::names::{ClientId, DurableName, RouterName};
 use crate::selector::Selector;
 use crate::topic::{Like, Pattern, TopicBuf};
 
 const DEFAULT_MAX_MESSAGE_BYTES: i64 = 10 << 20;
 const LARGEST_MAX_MESSAGE_BYTES: i64 = 256 << 20;
-/// Holds the largest message that any router can be set to accept, and what travels with it.
+/// Room for the largest message that any router can be set to accept, with its headers and framing.
 pub const MAX_TRANSFER_BYTES: usize = LARGEST_MAX_MESSAGE_BYTES as usize + (4 << 20);
 
+/// A `<topic>` in the file.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct DeclaredTopic {
     /// On a root topic, it overrides the swiftlet's `flowcontrol-enabled`.
     pub flow_control: Option<bool>,
+    /// On a root topic, how long the ids of its messages are remembered.
+    pub duplicate_window: Option<Duration>,
     /// The name and the attributes of its topic object, if it has one.
-    pub object: Option<(String, Attributes)>,
+    pub object: Option<(String, TopicAttributes)>,
     pub location: Location,
 }
 
+/// A durable that the file declares.
 #[derive(Clone, Debug, PartialEq)]
 pub struct DeclaredDurable {
     pub pattern: Pattern,
@@ -48,13 +56,16 @@ impl RootFilter {
     }
 }
 
+/// A `<router-name-filter>`: the root topics that are announced to the routers that it matches.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct AnnounceFilter {
     pub name: String,
     pub routers: Like,
     pub roots: RootFilter,
+    pub location: Location,
 }
 
+/// The messages that a slow-subscriber condition applies to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum PersistenceMode {
     All,
@@ -62,6 +73,7 @@ pub enum PersistenceMode {
     NonPersistent,
 }
 
+/// The subscriptions that a slow-subscriber condition applies to. `Remote` means lanes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum SubscriptionType {
     All,
@@ -69,6 +81,8 @@ pub enum SubscriptionType {
     Remote,
 }
 
+/// A slow-subscriber condition: the depth at which a subscriber to a root topic counts as slow, and
+/// what then happens to it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct SlowCondition {
     pub max_messages: u64,
@@ -78,6 +92,8 @@ pub struct SlowCondition {
     pub delete_durable: bool,
 }
 
+/// Makes this router keep a root topic's messages for another router, before that router has
+/// subscribed.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct StaticSubscription {
     pub keep_on_unsubscribe: bool,
@@ -91,10 +107,10 @@ pub struct TopicSettings {
     pub max_message_bytes: usize,
     pub topics: BTreeMap<TopicBuf, DeclaredTopic>,
     pub durables: BTreeMap<DurableName, DeclaredDurable>,
-    /// In the order of their names.
+    /// Sorted by name, which is the order in which they are tried.
     pub announce_filters: Vec<AnnounceFilter>,
     pub policies: BTreeMap<String, Arc<TopicPolicy>>,
-    /// How often clients that are away are reported on, where a policy asks for that.
+    /// How often disconnected clients are reported, where a topic policy asks for that.
     pub notification_interval: Duration,
     /// By root topic.
     pub conditions: BTreeMap<String, SlowCondition>,
@@ -103,14 +119,22 @@ pub struct TopicSettings {
 }
 
 impl TopicSettings {
-    pub(super) fn read(swiftlet: &Reader<'_>, own_name: &RouterName) -> Self {
+    pub(super) fn read(swiftlet: &Reader<'_>, this_router: &RouterName) -> Self {
         let max_message_bytes = swiftlet.number("max-message-size", 1..=LARGEST_MAX_MESSAGE_BYTES);
         let policies = swiftlet.list("topic-policies", "topic-policy", TopicPolicy::read);
         let notification_seconds =
             swiftlet.number("disconnected-client-notification-seconds", 1..=86_400);
         let mut announce_filters =
-            swiftlet.list("announce-filters", "router-name-filter", AnnounceFilter::read);
+            swiftlet.list("announce-filters", "router-name-filter", |reader, name| {
+                AnnounceFilter::read(reader, name, this_router)
+            });
         announce_filters.sort_by(|a, b| a.name.cmp(&b.name));
+        swiftlet.report_shadowed(
+            announce_filters
+                .iter()
+                .map(|filter| (&*filter.name, &filter.routers, &filter.location)),
+            |_| false,
+        );
         let conditions = swiftlet.list("slow-subscriber-conditions", "topic", |reader, _| {
             let condition = SlowCondition::read(reader);
             Some((root_name(reader)?, condition))
@@ -118,7 +142,7 @@ impl TopicSettings {
         let statics = swiftlet.list(
             "static-remote-router-subscriptions",
             "static-remote-router-subscription",
-            |reader, _| read_static_subscriptions(reader, own_name),
+            |reader, _| read_static_subscriptions(reader, this_router),
         );
         Self {
             flow_control: swiftlet.flag("flowcontrol-enabled").unwrap_or(true),
@@ -137,21 +161,28 @@ impl TopicSettings {
         }
     }
 
-    /// The entry that decides what `router` is told.
+    /// The filter that decides which root topics are announced to `router`.
     pub fn announce_filter(&self, router: &RouterName) -> Option<&AnnounceFilter> {
         self.announce_filters.iter().find(|filter| filter.routers.matches(router.as_str()))
     }
 
+    fn declared_root(&self, root: &str) -> Option<&DeclaredTopic> {
+        self.topics.get(&TopicBuf::from_levels([root]).ok()?)
+    }
+
     pub fn flow_control_of(&self, root: &str) -> bool {
-        let declared = TopicBuf::from_levels([root]).ok().and_then(|topic| self.topics.get(&topic));
-        declared.and_then(|topic| topic.flow_control).unwrap_or(self.flow_control)
+        self.declared_root(root).and_then(|topic| topic.flow_control).unwrap_or(self.flow_control)
+    }
+
+    pub fn duplicate_window_of(&self, root: &str) -> Option<Duration> {
+        self.declared_root(root)?.duplicate_window
     }
 }
 
 fn read_topics(swiftlet: &Reader<'_>) -> BTreeMap<TopicBuf, DeclaredTopic> {
     let mut objects = BTreeMap::new();
     let topics = swiftlet.list("topics", "topic", |reader, name| {
-        let object = attributes::read_object(reader, &name);
+        let object = topic_attributes::read_object(reader, &name);
         let name = object.as_ref().map(|(name, _)| name.clone());
         if let Some(first) = name.and_then(|name| objects.insert(name, reader.location().clone())) {
             reader.error(format!("the object-name is already used at {first}"));
@@ -163,20 +194,30 @@ fn read_topics(swiftlet: &Reader<'_>) -> BTreeMap<TopicBuf, DeclaredTopic> {
 
 fn read_topic(
     reader: &Reader<'_>,
-    object: Option<(String, Attributes)>,
+    object: Option<(String, TopicAttributes)>,
 ) -> Option<(TopicBuf, DeclaredTopic)> {
     let flow_control = reader.flag("flowcontrol-enabled");
-    let topic = reader.parsed("name", TopicBuf::dotted)?;
-    if flow_control.is_some() && topic.as_topic().levels().count() > 1 {
-        let root = topic.as_topic().root();
-        reader.error(format!("flowcontrol-enabled belongs on the root topic, {root:?}"));
+    let window_ms = reader.parsed("duplicate-window", parse_milliseconds);
+    let topic =
+        reader.parsed(reader.check_syntax("name", syntax_advice::of_topic), TopicBuf::dotted)?;
+    let of_roots = [
+        ("flowcontrol-enabled", flow_control.is_some()),
+        ("duplicate-window", window_ms.is_some()),
+    ];
+    for (name, is_given) in of_roots {
+        if is_given && topic.as_topic().levels().count() > 1 {
+            let root = topic.as_topic().root();
+            reader.error(format!("{name} belongs on the root topic, {root:?}"));
+        }
     }
-    Some((topic, DeclaredTopic { flow_control, object, location: reader.location().clone() }))
+    let duplicate_window = window_ms.filter(|ms| *ms > 0).map(Duration::from_millis);
+    let location = reader.location().clone();
+    Some((topic, DeclaredTopic { flow_control, duplicate_window, object, location }))
 }
 
-/// The element's name, which must be a root topic's.
+/// Reads the element's `name`, which must be that of a root topic.
 fn root_name(reader: &Reader<'_>) -> Option<String> {
-    reader.parsed("name", |name| {
+    reader.parsed(reader.check_syntax("name", syntax_advice::of_root), |name| {
         let topic = TopicBuf::dotted(name).map_err(|error| error.to_string())?;
         let root = topic.as_topic().root();
         match topic.as_topic().levels().count() {
@@ -194,7 +235,11 @@ fn read_durables(swiftlet: &Reader<'_>) -> BTreeMap<DurableName, DeclaredDurable
             let name = reader.text(reader.required("durablename"));
             let selector = reader.parsed("selector", Selector::parse).flatten();
             let no_local = reader.flag("nolocal").unwrap_or(false);
-            let pattern = reader.parsed(reader.required("topic"), Pattern::dotted)?;
+            let matching = TopicMatching::read(reader);
+            if matching == TopicMatching::Hierarchical {
+                reader.check_syntax("topic", syntax_advice::of_dotted);
+            }
+            let pattern = reader.parsed(reader.required("topic"), |text| matching.pattern(text))?;
             let name =
                 DurableName::new(client?, &name?).map_err(|error| reader.error(error)).ok()?;
             if label != name.to_string() {
@@ -219,7 +264,7 @@ fn read_durables(swiftlet: &Reader<'_>) -> BTreeMap<DurableName, DeclaredDurable
 
 fn read_static_subscriptions(
     reader: &Reader<'_>,
-    own_name: &RouterName,
+    this_router: &RouterName,
 ) -> Option<(RouterName, BTreeMap<String, StaticSubscription>)> {
     let roots =
         reader.list("static-topic-subscriptions", "static-topic-subscription", |reader, _| {
@@ -230,26 +275,37 @@ fn read_static_subscriptions(
             ))
         });
     let router = reader.parsed("name", RouterName::new)?;
-    if router == *own_name {
-        reader
-            .warn("this is the router's own name, so it is unused; name the router to publish to");
+    if router == *this_router {
+        reader.likely_mistake(
+            "this is the router's own name, so it is unused; name the router to publish to",
+        );
         return None;
+    } else if roots.is_empty() {
+        reader.likely_mistake("it lists no <static-topic-subscription>, so nothing is kept");
     }
     Some((router, roots.into_iter().collect()))
 }
 
 impl AnnounceFilter {
-    fn read(reader: &Reader<'_>, name: String) -> Option<Self> {
+    fn read(reader: &Reader<'_>, name: String, this_router: &RouterName) -> Option<Self> {
         let include =
             reader.choice("filter-type", &[("include", true), ("exclude", false)]).unwrap_or(false);
-        let roots = reader.list("topic-filters", "topic-name-filter", |entry, name| {
-            if Pattern::dotted(&name).is_ok_and(|pattern| pattern.levels().len() > 1) {
-                entry.warn("only root topics are tested, so this entry does not match the topic that it names");
-            }
-            entry.like("name")
+        let roots = reader.list("topic-filters", "topic-name-filter", |entry, _| {
+            entry.like(entry.check_syntax("name", syntax_advice::of_root_pattern))
         });
+        reader.check_syntax("routername", syntax_advice::of_like);
         let routers = reader.like(reader.required("routername"))?;
-        Some(Self { name, routers, roots: RootFilter { include, roots } })
+        if routers.literal() == Some(this_router.as_str()) {
+            reader.likely_mistake(
+                "routername is the router's own, so it is unused; name the router to hide topics from",
+            );
+        }
+        Some(Self {
+            name,
+            routers,
+            roots: RootFilter { include, roots },
+            location: reader.location().clone(),
+        })
     }
 }
 
@@ -281,10 +337,14 @@ impl SlowCondition {
         }
     }
 
-    pub fn covers(&self, persistent: bool, remote: bool) -> bool {
-        let other_mode =
-            if persistent { PersistenceMode::NonPersistent } else { PersistenceMode::Persistent };
-        let other_type = if remote { SubscriptionType::Local } else { SubscriptionType::Remote };
-        self.persistence != other_mode && self.subscriptions != other_type
+    /// Whether it applies to a message of this class for a `Local` or a `Remote` subscription.
+    pub fn covers(&self, class: Class, subscription: SubscriptionType) -> bool {
+        let mode = if class.persistent {
+            PersistenceMode::Persistent
+        } else {
+            PersistenceMode::NonPersistent
+        };
+        [PersistenceMode::All, mode].contains(&self.persistence)
+            && [SubscriptionType::All, subscription].contains(&self.subscriptions)
     }
 }

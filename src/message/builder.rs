@@ -1,17 +1,18 @@
-//! Writing a [`Batch`], and noting on the way where its stretches begin.
+//! Writing a [`Batch`].
 
 use std::ops::Range;
 
-use super::batch::{Batch, Malformed, Stretch, records};
-use super::record::{Draft, LENGTH_BYTES, Message};
+use super::batch::{Batch, HeaderGroup, Malformed, records};
+use super::record::{LENGTH_BYTES, Message, MessageDraft};
 use super::time::Millis;
 
+/// Appends messages to a buffer, and notes where each [`HeaderGroup`] begins.
 #[derive(Debug)]
 pub struct BatchBuilder {
     bytes: Vec<u8>,
     ends: Vec<u32>,
-    breaks: Vec<u32>,
-    /// What lies between the last record's length and its body.
+    group_starts: Vec<u32>,
+    /// Where the last message's headers are in `bytes`: between its length and its body.
     headers: Range<usize>,
     earliest_expiry: Millis,
 }
@@ -21,15 +22,15 @@ impl Default for BatchBuilder {
         Self {
             bytes: Vec::new(),
             ends: Vec::new(),
-            breaks: Vec::new(),
+            group_starts: Vec::new(),
             headers: 0..0,
             earliest_expiry: Millis::NEVER,
         }
     }
 }
 
-impl From<&Draft<'_>> for Batch {
-    fn from(draft: &Draft<'_>) -> Self {
+impl From<&MessageDraft<'_>> for Batch {
+    fn from(draft: &MessageDraft<'_>) -> Self {
         let mut builder = BatchBuilder::default();
         builder.push(draft);
         builder.finish()
@@ -41,23 +42,24 @@ impl BatchBuilder {
         self.bytes.reserve(bytes);
     }
 
-    pub fn push(&mut self, draft: &Draft<'_>) {
+    pub fn push(&mut self, draft: &MessageDraft<'_>) {
         let start = self.bytes.len();
         draft.encode(&mut self.bytes);
         self.end_record(start, draft.body.len(), draft.expiry);
     }
 
-    /// Adds a message that differs from the last in its body only. There must be a last.
+    /// Adds a message with the same headers as the last one. The builder must not be empty.
     #[inline]
-    pub fn push_alike(&mut self, body: &[u8]) {
+    pub fn push_with_same_headers(&mut self, body: &[u8]) {
         self.bytes.extend_from_slice(&((self.headers.len() + body.len()) as u32).to_le_bytes());
         self.bytes.extend_from_within(self.headers.clone());
         self.bytes.extend_from_slice(body);
         self.ends.push(self.bytes.len() as u32);
     }
 
-    /// Checks and appends each record of `encoded` that `wanted` says yes to. That is given the
-    /// message, unless it differs in its body only from the last that it was given.
+    /// Checks each record of `encoded`, and appends those for which `wanted` returns true. `wanted`
+    /// gets `None` in place of a message that has the same headers as the one before it, if that
+    /// one was appended.
     pub fn extend(
         &mut self,
         encoded: &[u8],
@@ -82,25 +84,27 @@ impl BatchBuilder {
         self.check(record).map(|message| self.append(record, message.as_ref()))
     }
 
-    /// Appends the records of a stretch, which were checked on their way into its batch.
-    pub(super) fn push_stretch(&mut self, stretch: &Stretch<'_>) {
-        let mut first = Some(&stretch.first);
-        stretch.records().for_each(|record| self.append(record, first.take()));
+    /// Appends the records of a group without checking them, since they come from a batch.
+    pub(super) fn push_group(&mut self, group: &HeaderGroup<'_>) {
+        let mut first = Some(&group.first);
+        group.records().for_each(|record| self.append(record, first.take()));
     }
 
-    /// A record's message, unless it is like the last.
+    /// Checks and decodes a record. Returns `None` if it has the last message's headers, which need
+    /// no second check.
     #[inline]
     fn check<'a>(&self, record: &'a [u8]) -> Result<Option<Message<'a>>, Malformed> {
-        if self.is_alike(record) { Ok(None) } else { checked(record).map(Some) }
+        if self.has_same_headers(record) { Ok(None) } else { checked(record).map(Some) }
     }
 
-    /// Headers say where they end, so a record that starts with the last one's has no others.
+    /// Headers encode their own length, so a record that starts with the last message's headers has
+    /// exactly those headers.
     #[inline]
-    fn is_alike(&self, record: &[u8]) -> bool {
+    fn has_same_headers(&self, record: &[u8]) -> bool {
         !self.is_empty() && record[LENGTH_BYTES..].starts_with(&self.bytes[self.headers.clone()])
     }
 
-    /// With no message, it is like the last.
+    /// Appends a checked record. `message` is `None` if it has the last message's headers.
     #[inline]
     fn append(&mut self, record: &[u8], message: Option<&Message<'_>>) {
         let start = self.bytes.len();
@@ -112,8 +116,8 @@ impl BatchBuilder {
     }
 
     fn end_record(&mut self, start: usize, body_bytes: usize, expiry: Millis) {
-        if !self.is_alike(&self.bytes[start..]) {
-            self.breaks.extend(Some(self.len()).filter(|position| *position > 0));
+        if !self.has_same_headers(&self.bytes[start..]) {
+            self.group_starts.extend(Some(self.len()).filter(|position| *position > 0));
             self.headers = start + LENGTH_BYTES..self.bytes.len() - body_bytes;
             self.earliest_expiry = self.earliest_expiry.min(expiry);
         }
@@ -128,6 +132,7 @@ impl BatchBuilder {
         self.ends.is_empty()
     }
 
+    /// The encoded size of the messages so far.
     pub fn size(&self) -> usize {
         self.bytes.len()
     }
@@ -137,7 +142,7 @@ impl BatchBuilder {
             bytes: self.bytes.into_boxed_slice().into(),
             ends: self.ends.into(),
             starts: Box::default(),
-            breaks: self.breaks.into(),
+            group_starts: self.group_starts.into(),
             earliest_expiry: self.earliest_expiry,
         }
     }

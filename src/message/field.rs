@@ -1,5 +1,5 @@
-//! The optional parts of a message. Each is a tag, a length and its bytes, so one that is absent
-//! costs nothing.
+//! The optional parts of a message. Each is encoded as a tag, a length and its bytes, so an absent
+//! field takes no space.
 
 use bytes::BufMut;
 
@@ -14,6 +14,7 @@ pub enum Value<'a> {
     Bytes(&'a [u8]),
 }
 
+/// An optional header, or an application's property.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Field<'a> {
     Id(&'a str),
@@ -24,16 +25,17 @@ pub enum Field<'a> {
     Type(&'a str),
     /// Properties keep their order, and a name may repeat.
     Property(&'a str, Value<'a>),
-    /// The topic as the publisher wrote it, when that is to be read as a predicate too.
+    /// The topic as the publisher wrote it, if it is also a pattern for other topics to publish on.
     Predicate(&'a str),
-    /// Bytes that only the protocol named by the number understands.
+    /// A protocol's number, and bytes that only that protocol understands.
     Native(u8, &'a [u8]),
-    /// It is to be its topic's retained value, unless that has a higher stamp than this.
+    /// Makes the message its topic's retained value, unless the current value has a higher stamp.
     Retain(u64),
-    /// It is a retained value, sent for the one subscription with this QoS and identifier.
+    /// Marks a retained value that is sent to one new subscription, with this QoS and identifier.
     Replay(u8, u32),
 }
 
+// The tags are part of the formats of the store and of links.
 const ID: u8 = 1;
 const CORRELATION_ID: u8 = 2;
 const REPLY_TO: u8 = 3;
@@ -51,7 +53,7 @@ const TEXT: u8 = 20;
 const BYTES: u8 = 21;
 
 impl<'a> Field<'a> {
-    /// Gives `use_parts` the tag and the parts of the content.
+    /// Calls `use_parts` with the tag and the slices that make up the content.
     fn with_parts<T>(self, use_parts: impl FnOnce(u8, &[&[u8]]) -> T) -> T {
         match self {
             Self::Id(text) => use_parts(ID, &[text.as_bytes()]),
@@ -89,7 +91,8 @@ impl<'a> Field<'a> {
         });
     }
 
-    /// Takes one field off the front. `None` if there is none or it is malformed.
+    /// Takes one field off the front of `bytes`. Returns `None` if there is none or it is
+    /// malformed.
     pub(super) fn decode(bytes: &mut &'a [u8]) -> Option<Self> {
         let (&tag, rest) = bytes.split_first()?;
         let (content, rest) = split_counted(rest)?;
@@ -113,6 +116,21 @@ impl<'a> Field<'a> {
         };
         *bytes = rest;
         Some(field)
+    }
+}
+
+/// The first text property of that name among encoded fields. It decodes no other field.
+pub(super) fn text_property<'a>(mut fields: &'a [u8], name: &str) -> Option<&'a [u8]> {
+    loop {
+        let (&tag, rest) = fields.split_first()?;
+        let (content, rest) = split_counted(rest)?;
+        if tag == TEXT
+            && let Some((found, text)) = split_counted(content)
+            && found == name.as_bytes()
+        {
+            return Some(text);
+        }
+        fields = rest;
     }
 }
 

@@ -1,8 +1,9 @@
-//! A set of positions in a batch, kept as ranges because neighbours usually share a fate.
+//! A set of positions in a batch. It is kept as ranges, because adjacent messages usually go to the
+//! same queues.
 
 use std::ops::Range;
 
-/// Sorted ranges that are not empty and do not touch.
+/// Sorted ranges, none of which is empty or touches another.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Ranges(Vec<Range<u32>>);
 
@@ -12,18 +13,18 @@ impl Ranges {
         match self.0.last_mut() {
             _ if range.is_empty() => {}
             Some(last) if last.end == range.start => last.end = range.end,
-            _ => self.insert_apart(range),
+            _ => self.insert_non_adjacent(range),
         }
     }
 
-    fn insert_apart(&mut self, range: Range<u32>) {
+    fn insert_non_adjacent(&mut self, range: Range<u32>) {
         match self.0.last() {
             Some(last) if last.end > range.start => {
-                let from = self.0.partition_point(|own| own.end < range.start);
-                let to = self.0.partition_point(|own| own.start <= range.end);
-                let joined = self.0[from..to]
-                    .iter()
-                    .fold(range, |all, own| all.start.min(own.start)..all.end.max(own.end));
+                let from = self.0.partition_point(|existing| existing.end < range.start);
+                let to = self.0.partition_point(|existing| existing.start <= range.end);
+                let joined = self.0[from..to].iter().fold(range, |all, existing| {
+                    all.start.min(existing.start)..all.end.max(existing.end)
+                });
                 self.0.splice(from..to, [joined]);
             }
             _ => self.0.push(range),
@@ -47,7 +48,7 @@ impl Ranges {
     }
 
     pub fn contains(&self, position: u32) -> bool {
-        let index = self.0.partition_point(|own| own.end <= position);
+        let index = self.0.partition_point(|existing| existing.end <= position);
         self.0.get(index).is_some_and(|range| range.contains(&position))
     }
 
@@ -63,7 +64,26 @@ impl Ranges {
         gaps
     }
 
-    /// Start, end, start, end and so on: the stored form.
+    /// The positions that are in this set and not in `other`.
+    pub fn without(&self, other: &Self) -> Self {
+        self.iter().flat_map(|range| other.gaps(range).0).collect()
+    }
+
+    /// The index of each of this set's positions among the positions of `all`. Returns `None` if
+    /// `all` lacks one of them.
+    pub fn within(&self, all: &Self) -> Option<Self> {
+        let (mut places, mut outer, mut before) = (Self::default(), all.iter().peekable(), 0);
+        for range in self.iter() {
+            while let Some(passed) = outer.next_if(|outer| outer.end < range.end) {
+                before += passed.end - passed.start;
+            }
+            let start = before + range.start.checked_sub(outer.peek()?.start)?;
+            places.insert(start..start + (range.end - range.start));
+        }
+        Some(places)
+    }
+
+    /// The stored form: start, end, start, end and so on.
     pub fn to_bounds(&self) -> Vec<u32> {
         self.iter().flat_map(|range| [range.start, range.end]).collect()
     }
@@ -110,6 +130,11 @@ mod tests {
             prop_assert!(ranges.positions().eq(set.iter().copied()));
             prop_assert!((0..40).all(|at| ranges.contains(at) == set.contains(&at)));
             prop_assert!(ranges.gaps(5..25).positions().eq((5..25).filter(|at| !set.contains(at))));
+            let (cut, middle) = (ranges.without(&(9..14).into()), Ranges::from(9..14));
+            prop_assert!(cut.positions().eq(set.iter().copied().filter(|at| !(9..14).contains(at))));
+            let places = (0..).zip(&set).filter(|(_, at)| cut.contains(**at)).map(|(place, _): (u32, _)| place);
+            prop_assert_eq!(cut.within(&ranges), Some(places.collect()));
+            prop_assert_eq!(middle.within(&ranges).is_some(), (9..14).all(|at| set.contains(&at)));
             prop_assert_eq!(Ranges::from_bounds(&ranges.to_bounds()), ranges);
         }
     }

@@ -8,19 +8,21 @@
 
 use bytes::BufMut;
 
-use super::field::{Field, Value, split_counted};
+use super::field::{Field, Value, split_counted, text_property};
 use super::time::Millis;
-use crate::topic::QueueAddress;
-use crate::topic::Topic;
+use crate::topic::{QueueAddress, Topic};
+
+/// The text property that names a message's group.
+pub const GROUP_PROPERTY: &str = "JMSXGroupID";
 
 const CLASS_BITS: u8 = 0x1f;
 const HAS_EXPIRY: u8 = 0x20;
 const HAS_FIELDS: u8 = 0x40;
-const REPEATABLE: u8 = 0x80;
+const AT_LEAST_ONCE: u8 = 0x80;
 pub(super) const LENGTH_BYTES: usize = 4;
 const FIXED_BYTES: usize = LENGTH_BYTES + 1 + 8 + 2;
 
-/// 0 to 9; higher is delivered first.
+/// A message's priority, from 0 to 9. A higher priority is delivered first.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Priority(u8);
 
@@ -34,7 +36,7 @@ impl Priority {
     }
 }
 
-/// Priority and persistence: order holds among the messages that agree in both.
+/// A priority and a persistence. Messages keep their order only within a class.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Class {
     pub priority: Priority,
@@ -42,6 +44,7 @@ pub struct Class {
 }
 
 impl Class {
+    /// The class as five bits, as it is stored and sent.
     pub fn code(self) -> u8 {
         self.priority.0 << 1 | u8::from(self.persistent)
     }
@@ -51,26 +54,26 @@ impl Class {
     }
 }
 
-/// A message on its way in, borrowed from whatever the protocol decoded.
+/// A message that is yet to be encoded. It borrows its parts from the protocol's input.
 #[derive(Clone, Copy, Debug)]
-pub struct Draft<'a> {
+pub struct MessageDraft<'a> {
     pub topic: Topic<'a>,
     pub class: Class,
-    /// Its publisher asked for at least once, not for exactly once.
-    pub repeatable: bool,
+    /// The publisher asked for at-least-once delivery, and not for exactly-once.
+    pub at_least_once: bool,
     pub time: Millis,
     pub expiry: Millis,
     pub fields: &'a [Field<'a>],
     pub body: &'a [u8],
 }
 
-impl<'a> Draft<'a> {
+impl<'a> MessageDraft<'a> {
     /// A message with no expiry and no fields.
     pub fn new(topic: Topic<'a>, class: Class, body: &'a [u8]) -> Self {
         Self {
             topic,
             class,
-            repeatable: false,
+            at_least_once: false,
             time: Millis(0),
             expiry: Millis::NEVER,
             fields: &[],
@@ -78,7 +81,7 @@ impl<'a> Draft<'a> {
         }
     }
 
-    /// What the message size limit applies to: the body and the fields.
+    /// The size that the limit on messages applies to: the body and the fields.
     pub fn size(&self) -> usize {
         self.body.len() + self.fields_len()
     }
@@ -89,7 +92,7 @@ impl<'a> Draft<'a> {
 
     pub(super) fn encode(&self, out: &mut Vec<u8>) {
         let topic = self.topic.internal().as_bytes();
-        let mut flags = self.class.code() | if self.repeatable { REPEATABLE } else { 0 };
+        let mut flags = self.class.code() | if self.at_least_once { AT_LEAST_ONCE } else { 0 };
         let mut length = FIXED_BYTES + topic.len() + self.size();
         if self.expiry != Millis::NEVER {
             flags |= HAS_EXPIRY;
@@ -117,11 +120,11 @@ impl<'a> Draft<'a> {
     }
 }
 
-/// A message read in place.
+/// A message that is read in place, in its batch's buffer.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Message<'a> {
     pub class: Class,
-    pub repeatable: bool,
+    pub at_least_once: bool,
     pub time: Millis,
     pub expiry: Millis,
     pub body: &'a [u8],
@@ -130,7 +133,7 @@ pub struct Message<'a> {
 }
 
 impl<'a> Message<'a> {
-    /// Splits a record, less its length, into its parts.
+    /// Splits a record, without its length prefix, into its parts.
     pub(super) fn decode(record: &'a [u8]) -> Option<Self> {
         let (&flags, rest) = record.split_first()?;
         let (time, rest) = rest.split_first_chunk()?;
@@ -148,7 +151,7 @@ impl<'a> Message<'a> {
         let class = Class::from_code((flags & CLASS_BITS).into())?;
         Some(Self {
             class,
-            repeatable: flags & REPEATABLE != 0,
+            at_least_once: flags & AT_LEAST_ONCE != 0,
             time: Millis(u64::from_le_bytes(*time)),
             expiry,
             body,
@@ -157,7 +160,7 @@ impl<'a> Message<'a> {
         })
     }
 
-    /// Whether the topic and the fields, which `decode` does not look into, can be read.
+    /// Whether the topic and the fields can be read. `decode` does not check them.
     pub(super) fn is_well_formed(&self) -> bool {
         let mut fields = self.fields;
         while Field::decode(&mut fields).is_some() {}
@@ -166,16 +169,16 @@ impl<'a> Message<'a> {
     }
 
     pub fn topic(&self) -> Topic<'a> {
-        Topic::checked_before(str::from_utf8(self.topic).unwrap_or_default())
+        Topic::from_internal_unchecked(str::from_utf8(self.topic).unwrap_or_default())
     }
 
-    /// The queue that it was sent to, if it was sent to one.
+    /// The queue that the message was sent to, or `None` if it was published on a topic.
     #[inline]
     pub fn queue(&self) -> Option<QueueAddress<'a>> {
         self.topic.starts_with(b"$").then(|| self.topic().queue())?
     }
 
-    /// The topic's internal spelling, for comparing without a check of its encoding.
+    /// The topic's internal spelling, for comparing topics without the cost of checking UTF-8.
     pub fn topic_bytes(&self) -> &'a [u8] {
         self.topic
     }
@@ -188,12 +191,17 @@ impl<'a> Message<'a> {
     /// The first property of that name.
     pub fn property(&self, name: &str) -> Option<Value<'a>> {
         self.fields().find_map(|field| match field {
-            Field::Property(own, value) if own == name => Some(value),
+            Field::Property(found, value) if found == name => Some(value),
             _ => None,
         })
     }
 
-    /// As [`Draft::size`].
+    /// The name of the message's group, in UTF-8, if it has one.
+    pub fn group(&self) -> Option<&'a [u8]> {
+        text_property(self.fields, GROUP_PROPERTY).filter(|name| !name.is_empty())
+    }
+
+    /// As [`MessageDraft::size`].
     pub fn size(&self) -> usize {
         self.body.len() + self.fields.len()
     }
@@ -203,13 +211,13 @@ impl<'a> Message<'a> {
             .find_map(|field| if let Field::Retain(stamp) = field { Some(stamp) } else { None })
     }
 
-    /// The same message with other fields, to be written again.
-    pub fn redraft(&self, fields: &'a [Field<'a>]) -> Draft<'a> {
-        let Self { class, repeatable, time, expiry, body, .. } = *self;
-        Draft { topic: self.topic(), class, repeatable, time, expiry, fields, body }
+    /// A draft of the same message with other fields.
+    pub fn draft_with_fields(&self, fields: &'a [Field<'a>]) -> MessageDraft<'a> {
+        let Self { class, at_least_once, time, expiry, body, .. } = *self;
+        MessageDraft { topic: self.topic(), class, at_least_once, time, expiry, fields, body }
     }
 
-    /// The patterns by which it also goes to other topics than its own.
+    /// The patterns by which the message also goes to topics other than its own.
     pub fn predicates(&self) -> impl Iterator<Item = &'a str> + use<'a> {
         self.fields().filter_map(|field| match field {
             Field::Predicate(text) => Some(text),

@@ -1,21 +1,37 @@
-//! Links, routes, announcements and forwarding.
+//! Connects this router to others: links, routes, announcements, lanes and retained values.
 //!
-//! [`Network`] is a state machine with no socket and no clock: frames and ticks go in, frames come
-//! out. [`Links`] drives it over gRPC. Any frame between routers may be lost, delayed or overtaken;
-//! lanes and announcements notice that from end to end, so relays keep no state.
+//! [`Network`] is a state machine with no socket and no clock: chunks and ticks go in, and chunks
+//! come out. [`Links`] drives it over gRPC, and the simulation drives it over made-up wires. Any
+//! frame between routers may be lost, delayed or overtaken. Lanes and announcements notice that
+//! from end to end, so a router that relays their frames keeps no state for them.
+//!
+//! A module uses only those below it in this table. [`Network`] itself lies just below `driver`.
+//!
+//! | Module | Job |
+//! |---|---|
+//! | `driver` | Sockets, timers and the handshake |
+//! | `lanes` | Carries messages to another router, exactly once and in order |
+//! | `retained` | Copies retained values between routers |
+//! | `announcements` | Tells other routers what this one's subscriptions want |
+//! | `routing` | Chooses a path to each router |
+//! | `outages` | Remembers since when each router has been unreachable |
+//! | `neighbours` | The table of links, through which the modules above send their frames |
+//! | `link` | One link: what it sends next, how fast, and whether it is alive |
+//! | `window`, `signal` | The congestion window; wake-ups from the broker |
+//! | `wire`, `ids`, `error` | Encoding and checking frames; the types that all share |
 
-mod announcer;
-mod chunk;
-mod dial;
+mod announcements;
 mod driver;
-mod handshake;
-mod hearer;
+mod error;
+mod ids;
+mod lanes;
 mod link;
-mod receiver;
+mod neighbours;
+mod outages;
 mod retained;
-mod routes;
-mod sender;
+mod routing;
 mod signal;
+mod window;
 mod wire;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -23,35 +39,44 @@ use std::sync::Arc;
 use std::task::{Poll, Waker};
 use std::time::Duration;
 
-pub use dial::ConnectorStatus;
-pub use driver::Links;
-pub use link::{LinkError, LinkId, LinkStatus};
-pub use routes::Route;
-pub use wire::Peer;
+pub use driver::{ConnectorProblem, ConnectorStatus, Links};
+pub use error::LinkError;
+pub use ids::{LinkId, Peer, Route};
+pub use link::{Arrival, Framing, LinkStatus, Reassembly};
 
-use crate::broker::Broker;
-use crate::message::Millis;
+use crate::broker::{Broker, QueueKind};
+use crate::message::{Millis, Now, Uptime};
 use crate::names::RouterName;
-use crate::proto::link::{Frame, Routed, frame, routed};
-use crate::store::{Key, Mutation, Pace, StoreError, Ticket};
-use link::{Link, Mail};
+use crate::proto::link::{Chunk, Routed, frame, routed};
+use crate::store::{Key, Mutation, StoreError, Ticket, Urgency};
+use announcements::{AnnouncementReceiver, AnnouncementSender};
+use lanes::{LaneReceivers, LaneSenders};
+use link::Link;
+use neighbours::Neighbours;
+use outages::Outages;
+use retained::RetainedExchange;
 use signal::{Signal, Signals};
 
-/// How often [`Network::tick`] is to be called. Every timer counts ticks, so setting the clock, or
-/// pausing the process, fires none.
+/// How often [`Network::tick`] must be called. Every timer counts ticks, so setting the clock or
+/// pausing the process fires no timer.
 pub const TICK: Duration = Duration::from_millis(500);
 
+/// One router's part in the network. It passes each frame, tick and signal to the part that handles
+/// it.
 pub struct Network {
     broker: Arc<Broker>,
-    mail: Mail,
+    neighbours: Neighbours,
+    /// The chosen route to each reachable router.
     routes: BTreeMap<RouterName, Route>,
-    announcer: announcer::Announcer,
-    hearer: hearer::Hearer,
-    retained: retained::Exchange,
-    senders: sender::Senders,
-    receivers: receiver::Receivers,
+    outages: Outages,
+    announcement_sender: AnnouncementSender,
+    announcement_receiver: AnnouncementReceiver,
+    retained: RetainedExchange,
+    lane_senders: LaneSenders,
+    lane_receivers: LaneReceivers,
     signals: Arc<Signals>,
-    news_waker: Waker,
+    /// Raises [`Signal::BrokerEvents`].
+    events_waker: Waker,
     next_link: u64,
 }
 
@@ -64,38 +89,50 @@ impl Network {
             run,
         };
         let signals = Arc::new(Signals::default());
-        let news_waker = signals.waker(Signal::News);
-        news_waker.wake_by_ref();
+        let events_waker = signals.waker(Signal::BrokerEvents);
+        events_waker.wake_by_ref();
         Self {
-            mail: Mail { me, links: BTreeMap::new() },
+            neighbours: Neighbours { me, links: BTreeMap::new() },
             routes: BTreeMap::new(),
-            announcer: Default::default(),
-            hearer: Default::default(),
+            outages: Outages::recover(broker.store().clone()),
+            announcement_sender: Default::default(),
+            announcement_receiver: Default::default(),
             retained: Default::default(),
-            senders: Default::default(),
-            receivers: Default::default(),
+            lane_senders: Default::default(),
+            lane_receivers: Default::default(),
             broker,
             signals,
-            news_waker,
+            events_waker,
             next_link: 0,
         }
     }
 
     pub fn me(&self) -> &Peer {
-        &self.mail.me
+        &self.neighbours.me
     }
 
     pub fn routes(&self) -> &BTreeMap<RouterName, Route> {
         &self.routes
     }
 
-    pub fn links(&self) -> Vec<LinkStatus> {
-        self.mail.links.values().map(Link::status).collect()
+    /// Since when each unreachable router has been so. An outage counts from the first call after
+    /// its route was lost, so call this at every tick.
+    pub fn outages(&mut self, now: Millis) -> &BTreeMap<RouterName, Millis> {
+        self.outages.date(now)
     }
 
-    /// The links between other routers that lie on a route that a neighbour offers.
+    pub fn links(&self) -> Vec<LinkStatus> {
+        self.neighbours.links.values().map(Link::status).collect()
+    }
+
+    /// The links between other routers, as far as the routes that neighbours advertise show them.
     pub fn distant_links(&self) -> BTreeSet<[&RouterName; 2]> {
-        let paths = self.mail.links.values().flat_map(|link| &link.offers).map(|route| &route.path);
+        let paths = self
+            .neighbours
+            .links
+            .values()
+            .flat_map(|link| &link.learned_routes)
+            .map(|route| &route.path);
         let pairs = paths.flat_map(|path| path.iter().zip(path.iter().skip(1)));
         pairs
             .map(|(a, b)| [a.min(b), a.max(b)])
@@ -103,64 +140,76 @@ impl Network {
             .collect()
     }
 
-    /// Whether what a reachable router has announced is known in full.
-    pub fn has_heard(&self, router: &RouterName) -> bool {
-        self.hearer.has_heard(router)
+    /// Whether this router has all that a reachable router has announced, and that router is still
+    /// announcing.
+    pub fn has_announcements_from(&self, router: &RouterName) -> bool {
+        self.announcement_receiver.has_announcements_from(router)
     }
 
-    /// The routers that a neighbour offers a way to, but only beyond this router's hop limit.
+    /// The routers to which neighbours advertise only routes that exceed this router's hop limit.
     pub fn beyond_hop_limit(&self) -> impl Iterator<Item = &RouterName> {
-        let offered =
-            self.mail.links.values().flat_map(|link| &link.offers).map(|route| &route.peer.name);
-        offered.filter(|name| !self.routes.contains_key(*name) && **name != self.me().name)
+        let advertised = self
+            .neighbours
+            .links
+            .values()
+            .flat_map(|link| &link.learned_routes)
+            .map(|route| &route.peer.name);
+        advertised.filter(|name| !self.routes.contains_key(*name) && **name != self.me().name)
     }
 
-    /// Adds a link to a neighbour that has proved who it is. A second link to one neighbour stands
-    /// by, so two routers may dial each other.
-    pub fn link_up(&mut self, peer: Peer, address: String) -> Result<LinkId, LinkError> {
-        let is_another = |route: &Route| match route.path.len() {
+    /// Adds a link to a neighbour that has proved who it is. A second link to the same neighbour is
+    /// kept as a standby, so two routers may dial each other.
+    pub fn link_up(
+        &mut self,
+        peer: Peer,
+        address: String,
+        framing: Framing,
+    ) -> Result<LinkId, LinkError> {
+        let is_namesake = |route: &Route| match route.path.len() {
             1 => route.peer != peer,
-            // A route to its previous run may outlast a restart by a moment.
+            // A route to the router's previous run may outlast a restart by a moment.
             _ => route.peer.incarnation != peer.incarnation,
         };
-        if peer.name == self.me().name || self.routes.get(&peer.name).is_some_and(is_another) {
+        if peer.name == self.me().name || self.routes.get(&peer.name).is_some_and(is_namesake) {
             return Err(LinkError::NameInUse(peer.name));
         }
         self.next_link += 1;
         let id = LinkId(self.next_link);
-        self.mail.links.insert(id, Link::new(peer, address));
+        self.neighbours.links.insert(id, Link::new(peer, address, framing));
         self.choose_routes();
         Ok(id)
     }
 
-    /// A link that has been silent for too long is down without being told.
+    /// Whether a link still exists. [`Self::tick`] takes down a link that has been silent for too
+    /// long, without a call to [`Self::link_down`] from outside.
     pub fn is_up(&self, id: LinkId) -> bool {
-        self.mail.links.contains_key(&id)
+        self.neighbours.links.contains_key(&id)
     }
 
     pub fn link_down(&mut self, id: LinkId) {
-        if let Some(mut link) = self.mail.links.remove(&id) {
+        if let Some(mut link) = self.neighbours.links.remove(&id) {
             link.wake();
             self.choose_routes();
         }
     }
 
-    /// Something has arrived on a link, if only a part of a frame.
+    /// Notes that a link is alive because bytes have arrived, even if they make no whole chunk yet.
     pub fn note_activity(&mut self, id: LinkId) {
-        self.mail.links.entry(id).and_modify(|link| link.silent_ticks = 0);
+        self.neighbours.links.entry(id).and_modify(|link| link.silent_ticks = 0);
     }
 
-    /// After an error the caller takes the link down.
-    pub fn receive(&mut self, id: LinkId, frame: Frame) -> Result<(), LinkError> {
-        self.note_activity(id);
-        let link = self.mail.links.get_mut(&id).ok_or(LinkError::Silent)?;
-        match frame.kind {
+    /// Handles a chunk that has arrived on a link. After an error the caller must take the link
+    /// down.
+    pub fn receive(&mut self, id: LinkId, arrival: Arrival, now: Uptime) -> Result<(), LinkError> {
+        let link = self.neighbours.links.get_mut(&id).ok_or(LinkError::Silent)?;
+        link.receive(&arrival, now);
+        match arrival.frame.and_then(|frame| frame.kind) {
             None => {}
-            Some(frame::Kind::Routes(offered)) => {
-                link.offers = routes::read_offers(id, &link.peer, offered)?;
+            Some(frame::Kind::Routes(advertised)) => {
+                link.learned_routes = routing::read_advertised(id, &link.peer, advertised)?;
                 self.choose_routes();
             }
-            Some(frame::Kind::Routed(routed)) => self.receive_routed(routed)?,
+            Some(frame::Kind::Routed(routed)) => self.receive_routed(routed, now)?,
             Some(frame::Kind::Refusal(reason)) => return Err(LinkError::Refused(reason)),
             Some(frame::Kind::Hello(_) | frame::Kind::Proof(_)) => {
                 return Err(LinkError::Malformed("a second handshake"));
@@ -169,149 +218,193 @@ impl Network {
         Ok(())
     }
 
-    fn receive_routed(&mut self, routed: Routed) -> Result<(), LinkError> {
-        let own_place = routed.path.iter().rposition(|name| name == self.me().name.as_str());
-        let own_place = own_place.ok_or(LinkError::Malformed("a path that does not lead here"))?;
-        if let Some(next) = routed.path.get(own_place + 1) {
+    /// Relays a frame, or handles it if this router is its destination.
+    fn receive_routed(&mut self, routed: Routed, now: Uptime) -> Result<(), LinkError> {
+        let position = routed.path.iter().rposition(|name| name == self.me().name.as_str());
+        let position = position.ok_or(LinkError::Malformed("a path that does not lead here"))?;
+        if let Some(next) = routed.path.get(position + 1) {
             let next = wire::router_name(next)?;
-            self.mail.relay(&next, routed);
+            self.neighbours.relay(&next, routed);
             return Ok(());
         }
         if routed.destination_run != self.me().run {
             return Ok(());
         }
-        let back = wire::way_back(&routed)?;
-        let route = self.routes.get(&back.peer.name).filter(|route| route.peer == back.peer);
+        let return_path = wire::return_path(&routed)?;
+        let route =
+            self.routes.get(&return_path.peer.name).filter(|route| route.peer == return_path.peer);
         match (routed.kind, route) {
             (Some(routed::Kind::Data(data)), _) => {
-                self.receivers.receive(back, data, &self.broker, &self.signals, &mut self.mail)?;
+                self.lane_receivers.receive(
+                    return_path,
+                    data,
+                    &self.broker,
+                    &self.signals,
+                    &mut self.neighbours,
+                )?;
             }
-            (Some(routed::Kind::Ack(ack)), _) => {
-                self.senders.acknowledge(&back.peer.name, &ack, &mut self.mail)
-            }
+            (Some(routed::Kind::Ack(ack)), _) => self.lane_senders.acknowledge(
+                &return_path.peer.name,
+                &ack,
+                now,
+                &mut self.neighbours,
+            ),
             (Some(routed::Kind::Announcement(announcement)), Some(route)) => {
-                // It has just found its route here, so it has ignored what was asked before.
+                // A full announcement shows that its origin has just found a route to this router.
+                // Until then the origin has ignored requests for retained values.
                 if announcement.base.is_none() {
-                    self.retained.ask(route, &self.broker, &mut self.mail);
+                    self.retained.restart(route, &self.broker, &mut self.neighbours);
                 }
-                self.hearer.hear(route, announcement, &self.broker, &mut self.mail)?;
+                self.announcement_receiver.receive(
+                    route,
+                    announcement,
+                    &self.broker,
+                    &mut self.neighbours,
+                )?;
             }
             (Some(routed::Kind::RetainedWant(want)), Some(route)) => {
-                self.retained.wanted(route, want, &self.broker, &mut self.mail)?
+                self.retained.receive_request(route, want, &self.broker, &mut self.neighbours)?
             }
             (Some(routed::Kind::RetainedPage(page)), Some(route)) => {
-                self.retained.take(route, page, &self.broker, &mut self.mail)?
+                self.retained.receive_page(route, page, &self.broker, &mut self.neighbours)?
             }
-            (Some(routed::Kind::Resync(_)), Some(route)) => {
-                self.announcer.tell_all(route, &self.broker, &mut self.mail)
+            (Some(routed::Kind::Resync(request)), Some(route)) => {
+                self.announcement_sender.resync(route, request, &self.broker, &mut self.neighbours)
             }
             _ => {}
         }
         Ok(())
     }
 
-    /// The next frame for a link: routes and control first, then relayed and own messages in turn.
-    /// An error means that the link is down.
+    /// The next chunk to send on a link. An error means that the link is down.
     pub fn poll_transmit(
         &mut self,
         id: LinkId,
-        now: Millis,
+        now: Now,
         waker: &Waker,
-    ) -> Poll<Result<Frame, LinkError>> {
-        let Some(link) = self.mail.links.get_mut(&id) else {
+    ) -> Poll<Result<Chunk, LinkError>> {
+        let Some(link) = self.neighbours.links.get_mut(&id) else {
             return Poll::Ready(Err(LinkError::Silent));
         };
-        let frame = link.next_frame(|lanes| self.senders.next_frame(id, lanes, &self.mail.me, now));
-        if frame.is_none() {
+        let chunk = link.next_chunk(now.uptime, |lane, allowance| {
+            self.lane_senders.next_frame(lane, id, allowance, &self.neighbours.me, now)
+        });
+        if chunk.is_none() {
             link.waker = Some(waker.clone());
         }
-        frame.map_or(Poll::Pending, |frame| Poll::Ready(Ok(frame)))
+        chunk.map_or(Poll::Pending, |chunk| Poll::Ready(Ok(chunk)))
     }
 
-    /// Does what the broker has asked for since the last call, and returns whether there was
-    /// anything. `waker` is woken when there is more.
+    /// Handles the signals that the broker has raised since the last call, and returns whether
+    /// there were any. `waker` is woken when there are more.
     pub fn run(&mut self, waker: &Waker) -> bool {
         let signals = self.signals.take(waker);
         let busy = !signals.is_empty();
         for signal in signals {
             match signal {
-                Signal::News => self.read_news(),
-                Signal::Sender(lane) => self.senders.schedule(lane, &mut self.mail),
-                Signal::Receiver(lane) => self.receivers.resume(&lane, &mut self.mail),
+                Signal::BrokerEvents => self.take_broker_events(),
+                Signal::Sender(lane) => self.lane_senders.schedule(lane, &mut self.neighbours),
+                Signal::Receiver(lane) => self.lane_receivers.resume(&lane, &mut self.neighbours),
             }
         }
         busy
     }
 
-    fn read_news(&mut self) {
-        let mut news = self.broker.take_news(&self.news_waker);
-        for lane in news.lanes.drain(..) {
-            self.senders.add(lane, &self.routes, &self.broker, &self.signals, &mut self.mail);
+    fn take_broker_events(&mut self) {
+        let mut changes = self.broker.events.take(&self.events_waker);
+        // A router may be known from the store, the file or a lane without ever having had a route.
+        let mut known = if changes.reconfigured { self.broker.remote.names() } else { Vec::new() };
+        known.extend(changes.lanes.iter().filter_map(|lane| match lane.kind() {
+            QueueKind::Lane { router, .. } => Some(router.clone()),
+            _ => None,
+        }));
+        for router in known.iter().filter(|router| !self.routes.contains_key(*router)) {
+            self.outages.begin(router);
         }
-        if news.retained {
-            self.retained.answer(&self.routes, &self.broker, &mut self.mail);
+        for lane in changes.lanes.drain(..) {
+            self.lane_senders.add(
+                lane,
+                &self.routes,
+                &self.broker,
+                &self.signals,
+                &mut self.neighbours,
+            );
         }
-        let reconfigured = news.reconfigured;
-        self.announcer.tell_changes(news, &self.routes, &self.broker, &mut self.mail);
+        if changes.retained {
+            self.retained.answer_waiting(&self.routes, &self.broker, &mut self.neighbours);
+        }
+        let reconfigured = changes.reconfigured;
+        self.announcement_sender.send_changes(
+            changes,
+            &self.routes,
+            &self.broker,
+            &mut self.neighbours,
+        );
         if reconfigured {
             self.choose_routes();
         }
     }
 
+    /// Advances every timer by one [`TICK`].
     pub fn tick(&mut self) {
         let silent: Vec<LinkId> = self
-            .mail
+            .neighbours
             .links
             .iter_mut()
             .filter_map(|(id, link)| link.tick().then_some(*id))
             .collect();
         silent.into_iter().for_each(|id| self.link_down(id));
-        self.announcer.tick(&self.routes, &mut self.mail);
-        self.hearer.tick(&self.routes, &self.broker, &mut self.mail);
-        self.retained.tick(&self.routes, &self.broker, &mut self.mail);
-        self.senders.tick(&mut self.mail);
-        self.receivers.tick();
+        self.announcement_sender.tick(&self.routes, &mut self.neighbours);
+        self.announcement_receiver.tick();
+        self.retained.tick(&self.routes, &self.broker, &mut self.neighbours);
+        self.lane_senders.tick(&mut self.neighbours);
+        self.lane_receivers.tick();
     }
 
+    /// Chooses and advertises routes again, and tells each part about the routes that have changed.
     fn choose_routes(&mut self) {
-        // A full announcement that lacked a durable made a moment ago would withdraw it.
-        if self.signals.remove(&Signal::News) {
-            self.read_news();
+        // Take the broker's events first. A new route gets a full announcement, and one that lacked
+        // a durable made a moment ago would withdraw that durable's interest.
+        if self.signals.remove(&Signal::BrokerEvents) {
+            self.take_broker_events();
         }
         let settings = &self.broker.config().routing;
-        let chosen = routes::choose(&self.mail, &self.routes, settings);
-        routes::offer(&mut self.mail, settings);
+        let chosen = routing::choose(&self.neighbours, &self.routes, settings);
+        routing::advertise(&mut self.neighbours, settings);
         let before = std::mem::replace(&mut self.routes, chosen);
         for name in before.keys().filter(|name| !self.routes.contains_key(*name)) {
             tracing::info!(router = %name, "route lost");
-            self.announcer.forget(name);
-            self.hearer.lapse(name, &self.broker);
-            self.senders.reroute(name, None, &mut self.mail);
+            self.outages.begin(name);
+            self.announcement_sender.forget(name);
+            self.announcement_receiver.forget(name, "the route to it was lost", &self.broker);
+            self.lane_senders.reroute(name, None, &mut self.neighbours);
         }
         for (name, route) in
             self.routes.iter().filter(|(name, route)| before.get(*name) != Some(route))
         {
             tracing::info!(router = %name, path = route.path.iter().map(RouterName::as_str).collect::<Vec<_>>().join(" > "), "route found");
+            self.outages.end(name);
             if before.get(name).is_some_and(|old| old.peer != route.peer) {
-                self.hearer.lapse(name, &self.broker);
+                self.announcement_receiver.forget(name, "it restarted", &self.broker);
             }
-            self.announcer.tell_all(route, &self.broker, &mut self.mail);
-            self.hearer.ask_unless_heard(route, &mut self.mail);
-            self.retained.ask(route, &self.broker, &mut self.mail);
-            self.senders.reroute(name, Some(route), &mut self.mail);
+            self.announcement_sender.send_full(route, &self.broker, &mut self.neighbours);
+            self.announcement_receiver.request_full_unless_known(route, &mut self.neighbours);
+            self.retained.restart(route, &self.broker, &mut self.neighbours);
+            self.lane_senders.reroute(name, Some(route), &mut self.neighbours);
         }
     }
 
-    /// Deletes all that is kept about a router that is gone for good, its lanes included. `None`
-    /// if nothing was.
+    /// Deletes all that is kept about a router that is gone for good, including its lanes. It
+    /// returns `None` if nothing was kept.
     pub fn forget_router(&mut self, router: &RouterName) -> Result<Option<Ticket>, StoreError> {
-        let marks: Vec<Key> = self.receivers.forget(router, &self.broker)?;
+        let marks: Vec<Key> = self.lane_receivers.forget(router, &self.broker)?;
+        self.outages.end(router);
         let had_marks = !marks.is_empty();
         let ticket = self
             .broker
             .store()
             .journal()
-            .submit(marks.into_iter().map(Mutation::Delete), Pace::Prompt);
-        Ok(self.broker.forget_router(router).or(had_marks.then_some(ticket)))
+            .submit(marks.into_iter().map(Mutation::Delete), Urgency::Immediate);
+        Ok(self.broker.remote.forget(router).or(had_marks.then_some(ticket)))
     }
 }

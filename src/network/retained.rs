@@ -1,21 +1,29 @@
-//! Spreads retained values. Each router fetches from every other those that were published there,
-//! a page at a time, so one that was away or is new catches up by the same means.
+//! Copies retained values between routers. Each router fetches from every other the values that
+//! were published there, a page at a time. A router that is new or has been away catches up in the
+//! same way.
 
 use std::collections::BTreeMap;
 
-use super::announcer::filter_for;
-use super::link::{LinkError, Mail};
-use super::routes::Route;
-use super::wire::{self, Peer};
+use super::announcements::filter_for;
+use super::error::LinkError;
+use super::ids::{Peer, Route};
+use super::neighbours::Neighbours;
+use super::wire;
 use crate::broker::Broker;
 use crate::config::RootFilter;
 use crate::message::Batch;
 use crate::names::RouterName;
 use crate::proto::link::{RetainedPage, RetainedValue, RetainedWant, routed};
 
-const ASK_TICKS: u64 = 4;
+/// How often a request is repeated, in case it or its answer was lost.
+const REQUEST_TICKS: u64 = 4;
+/// The bytes that a line of 16 kbit/s carries in a tick. A page is not sent again while it may
+/// still be crossing such a line.
+const SLOWEST_BYTES_PER_TICK: u64 = 1000;
+const MAX_TRANSIT_TICKS: u64 = 300;
 
-/// How far one router has got in the list of one run of another, under one filter.
+/// How far a fetch has come in a router's list of retained values. It is valid for one run of
+/// `peer` and one filter.
 #[derive(PartialEq)]
 struct Cursor {
     peer: Peer,
@@ -23,16 +31,28 @@ struct Cursor {
     after: u64,
 }
 
+/// Both sides of the exchange: this router's fetches, and its answers to others'.
 #[derive(Default)]
-pub struct Exchange {
+pub struct RetainedExchange {
+    /// How far this router has fetched from each of the others.
     fetched: BTreeMap<RouterName, Cursor>,
-    /// Requests that there has been nothing to answer with.
-    wants: BTreeMap<RouterName, Cursor>,
+    /// Requests that wait until there are values to answer them with.
+    waiting: BTreeMap<RouterName, Cursor>,
+    /// For each router, the last request that was answered, and the tick by which the page should
+    /// have arrived.
+    answered: BTreeMap<RouterName, (Cursor, u64)>,
     ticks: u64,
 }
 
-impl Exchange {
-    pub fn ask(&mut self, route: &Route, broker: &Broker, mail: &mut Mail) {
+impl RetainedExchange {
+    /// Asks again, and allows a page to be sent again. One of the two routers has found a new route
+    /// to the other, so their earlier frames may have been lost.
+    pub fn restart(&mut self, route: &Route, broker: &Broker, neighbours: &mut Neighbours) {
+        self.answered.remove(&route.peer.name);
+        self.request_page(route, broker, neighbours);
+    }
+
+    fn request_page(&mut self, route: &Route, broker: &Broker, neighbours: &mut Neighbours) {
         let filter = filter_for(&route.peer.name, broker);
         let known = self
             .fetched
@@ -42,23 +62,25 @@ impl Exchange {
         let want = RetainedWant { after, filter: Some(wire::filter_to_wire(&filter)) };
         self.fetched
             .insert(route.peer.name.clone(), Cursor { peer: route.peer.clone(), filter, after });
-        mail.send(&route.peer, &route.path, routed::Kind::RetainedWant(want));
+        neighbours.send(&route.peer, &route.path, routed::Kind::RetainedWant(want));
     }
 
-    pub fn take(
+    /// Stores a page's values and asks for the next page. It ignores a page that does not answer
+    /// the latest request.
+    pub fn receive_page(
         &mut self,
         route: &Route,
         page: RetainedPage,
         broker: &Broker,
-        mail: &mut Mail,
+        neighbours: &mut Neighbours,
     ) -> Result<(), LinkError> {
-        let answers = Cursor {
+        let requested = Cursor {
             peer: route.peer.clone(),
             filter: wire::filter_from_wire(page.filter)?,
             after: page.after,
         };
         let Some(cursor) =
-            self.fetched.get_mut(&route.peer.name).filter(|cursor| **cursor == answers)
+            self.fetched.get_mut(&route.peer.name).filter(|cursor| **cursor == requested)
         else {
             return Ok(());
         };
@@ -67,60 +89,89 @@ impl Exchange {
             .iter()
             .map(|value| Ok((Batch::decode(&value.record, &(0..1).into())?, value.unsent)));
         let values = values.collect::<Result<_, crate::message::Malformed>>();
-        broker.retain_fetched(
+        broker.pipeline.retain_fetched(
             &route.peer.name,
             values.map_err(|_| LinkError::Malformed("a malformed retained message"))?,
         );
         cursor.after = page.through;
-        self.ask(route, broker, mail);
+        self.request_page(route, broker, neighbours);
         Ok(())
     }
 
-    pub fn wanted(
+    /// Answers a request, unless the answer to the same request may still be on its way.
+    pub fn receive_request(
         &mut self,
         route: &Route,
         want: RetainedWant,
         broker: &Broker,
-        mail: &mut Mail,
+        neighbours: &mut Neighbours,
     ) -> Result<(), LinkError> {
         let cursor = Cursor {
             peer: route.peer.clone(),
             filter: wire::filter_from_wire(want.filter)?,
             after: want.after,
         };
-        self.wants.remove(&route.peer.name);
-        if !send_page(route, &cursor, broker, mail) {
-            self.wants.insert(route.peer.name.clone(), cursor);
+        self.waiting.remove(&route.peer.name);
+        let answered = self.answered.get(&route.peer.name);
+        if answered.is_none_or(|(asked, due)| *asked != cursor || *due <= self.ticks) {
+            self.serve(route, cursor, broker, neighbours);
         }
         Ok(())
     }
 
-    pub fn answer(
+    /// Tries the waiting requests again, now that the broker has new values.
+    pub fn answer_waiting(
         &mut self,
         routes: &BTreeMap<RouterName, Route>,
         broker: &Broker,
-        mail: &mut Mail,
+        neighbours: &mut Neighbours,
     ) {
-        self.wants.retain(|name, cursor| {
-            routes.get(name).is_some_and(|route| {
-                route.peer == cursor.peer && !send_page(route, cursor, broker, mail)
-            })
-        });
+        for (name, cursor) in std::mem::take(&mut self.waiting) {
+            if let Some(route) = routes.get(&name).filter(|route| route.peer == cursor.peer) {
+                self.serve(route, cursor, broker, neighbours);
+            }
+        }
     }
 
-    pub fn tick(&mut self, routes: &BTreeMap<RouterName, Route>, broker: &Broker, mail: &mut Mail) {
+    /// Sends a page, or keeps the request until there is one.
+    fn serve(
+        &mut self,
+        route: &Route,
+        cursor: Cursor,
+        broker: &Broker,
+        neighbours: &mut Neighbours,
+    ) {
+        let name = route.peer.name.clone();
+        if let Some(bytes) = send_page(route, &cursor, broker, neighbours) {
+            let transit_ticks = (bytes / SLOWEST_BYTES_PER_TICK).min(MAX_TRANSIT_TICKS);
+            self.answered.insert(name, (cursor, self.ticks + transit_ticks));
+        } else {
+            self.waiting.insert(name, cursor);
+        }
+    }
+
+    pub fn tick(
+        &mut self,
+        routes: &BTreeMap<RouterName, Route>,
+        broker: &Broker,
+        neighbours: &mut Neighbours,
+    ) {
         self.ticks += 1;
-        if self.ticks.is_multiple_of(ASK_TICKS) {
-            routes.values().for_each(|route| self.ask(route, broker, mail));
+        if self.ticks.is_multiple_of(REQUEST_TICKS) {
+            routes.values().for_each(|route| self.request_page(route, broker, neighbours));
         }
     }
 }
 
-/// Whether there was one to send.
-fn send_page(route: &Route, cursor: &Cursor, broker: &Broker, mail: &mut Mail) -> bool {
-    let Some(page) = broker.retained_page(&route.peer.name, cursor.after, &cursor.filter) else {
-        return false;
-    };
+/// Sends the page after `cursor` and returns its size in bytes, or `None` if there is no page.
+fn send_page(
+    route: &Route,
+    cursor: &Cursor,
+    broker: &Broker,
+    neighbours: &mut Neighbours,
+) -> Option<u64> {
+    let page = broker.retained.page(&route.peer.name, cursor.after, &cursor.filter)?;
+    let bytes = page.values.iter().map(|(record, _)| record.len() as u64).sum();
     let values =
         page.values.into_iter().map(|(record, unsent)| RetainedValue { record, unsent }).collect();
     let page = RetainedPage {
@@ -129,6 +180,6 @@ fn send_page(route: &Route, cursor: &Cursor, broker: &Broker, mail: &mut Mail) -
         values,
         filter: Some(wire::filter_to_wire(&cursor.filter)),
     };
-    mail.send(&route.peer, &route.path, routed::Kind::RetainedPage(page));
-    true
+    neighbours.send(&route.peer, &route.path, routed::Kind::RetainedPage(page));
+    Some(bytes)
 }

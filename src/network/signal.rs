@@ -1,4 +1,5 @@
-//! Wakers that only note what needs attention, since the broker calls them with its locks held.
+//! Wakers that only note which part of the network needs attention. The broker calls them with its
+//! locks held, so the work itself waits for [`super::Network::run`].
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -6,46 +7,64 @@ use std::task::{Wake, Waker};
 
 use parking_lot::Mutex;
 
-use super::receiver::InboundLane;
+use super::ids::InboundLane;
 use crate::store::QueueId;
 
+/// A reason to run the network.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Signal {
-    News,
+    /// The broker has new lanes, interest, topics, retained values or settings.
+    BrokerEvents,
+    /// An outgoing lane has messages.
     Sender(QueueId),
+    /// An incoming lane may publish again, or one of its tickets is committed.
     Receiver(InboundLane),
 }
 
+/// The signals that have been raised and not yet handled.
 #[derive(Default)]
 pub struct Signals {
-    state: Mutex<(BTreeSet<Signal>, Option<Waker>)>,
+    state: Mutex<State>,
 }
 
-struct Raiser(Arc<Signals>, Signal);
+#[derive(Default)]
+struct State {
+    raised: BTreeSet<Signal>,
+    /// Wakes the task that runs the network.
+    waker: Option<Waker>,
+}
 
-impl Wake for Raiser {
+/// A waker that raises one signal.
+struct SignalWaker {
+    signals: Arc<Signals>,
+    signal: Signal,
+}
+
+impl Wake for SignalWaker {
     fn wake(self: Arc<Self>) {
-        let mut state = self.0.state.lock();
-        state.0.insert(self.1.clone());
-        let waker = state.1.take();
+        let mut state = self.signals.state.lock();
+        state.raised.insert(self.signal.clone());
+        let waker = state.waker.take();
         drop(state);
         waker.into_iter().for_each(Waker::wake);
     }
 }
 
 impl Signals {
+    /// Returns a waker that raises `signal`.
     pub fn waker(self: &Arc<Self>, signal: Signal) -> Waker {
-        Arc::new(Raiser(self.clone(), signal)).into()
+        Arc::new(SignalWaker { signals: self.clone(), signal }).into()
     }
 
+    /// Takes all raised signals. `waker` is woken when the next is raised.
     pub fn take(&self, waker: &Waker) -> BTreeSet<Signal> {
         let mut state = self.state.lock();
-        state.1 = Some(waker.clone());
-        std::mem::take(&mut state.0)
+        state.waker = Some(waker.clone());
+        std::mem::take(&mut state.raised)
     }
 
-    /// Whether it had been raised.
+    /// Takes one signal, and returns whether it had been raised.
     pub fn remove(&self, signal: &Signal) -> bool {
-        self.state.lock().0.remove(signal)
+        self.state.lock().raised.remove(signal)
     }
 }

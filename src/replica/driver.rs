@@ -1,241 +1,279 @@
-//! Runs a [`Node`]: its ticks on tokio, and threads for its disk, for the leader's journal, and
-//! for reclaiming and verifying the store. Whoever has something for the node locks it, and posts
-//! what it has to say before letting go.
+//! Runs a [`Node`]. Its ticks run on tokio, and these threads do the work that blocks:
+//!
+//! | Thread | Job |
+//! |---|---|
+//! | `replica` | Does the node's disk work, and opens a new node when one exits |
+//! | `journal` | On the leader, proposes the journal's groups |
+//! | `reclaim`, `verify` | Free disk space; read the whole store each day |
+//!
+//! Whoever has input for the node calls `Instance::with_node`, which locks the node, and sends the
+//! node's output before it unlocks.
 
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use parking_lot::{Condvar, Mutex};
+use parking_lot::Condvar;
 use tokio::runtime::Handle;
 use tokio::sync::{Notify, mpsc, watch};
 use tokio::time::MissedTickBehavior;
 
-use super::node::{End, Node, Refusal, Role, Settings, TICK, View};
-use super::post::Post;
-use super::tunnel::{Passed, Way};
-use super::volume::Volume;
-use super::{folder, found, verify};
+use super::bootstrap::bootstrap;
+use super::handshake::{Connector, PeerError};
+use super::node::{Exit, GroupChangeError, GroupView, Node, NodeSettings, Role, TICK};
+use super::node_cell::{NodeCell, NodeState};
+use super::outbox::SendError;
+use super::peer_transport::PeerTransport;
+use super::shared_engine::SharedEngine;
+use super::traffic::Traffic;
+use super::tunnel::{ForwardedConnection, Tunnels};
+use super::{set_aside, snapshot_sender, verify};
 use crate::config::Config;
 use crate::message::Millis;
-use crate::proto::replica::Seat;
+use crate::proto::replica::{InstanceSlot, SnapshotChunk};
 use crate::store::{Engine, RocksEngine, RocksOptions, Store, StoreError};
 use crate::tasks::Tasks;
+use crate::transport::listen::Accepted;
 
 const MAINTENANCE_INTERVAL: Duration = Duration::from_secs(1);
 const VERIFY_INTERVAL: Duration = Duration::from_secs(24 * 3600);
-/// How often the reason for waiting is looked at, and logged if it has lasted.
+/// How often the instance checks why it is waiting. A reason that is seen twice in a row is logged.
 const REPORT_TICKS: u32 = 40;
+/// How often traffic may stand in for a heartbeat. It equals the interval between heartbeats.
+const TRAFFIC_TICKS: u32 = 2;
 
-#[derive(Default)]
-struct State {
-    /// `None` between two openings of the store.
-    node: Option<Node>,
-    is_stopping: bool,
-}
-
+/// One running instance of a replicated router. The router watches [`Self::role`] to know whether
+/// to serve its clients or to forward them.
 pub struct Instance {
-    pub(super) name: String,
-    pub(super) config: watch::Receiver<Arc<Config>>,
+    name: String,
+    config: watch::Receiver<Arc<Config>>,
     pub(super) tasks: Tasks,
-    pub(super) post: Post,
-    pub(super) way: Way,
-    pub(super) passed: mpsc::Sender<Passed>,
-    /// Held from a snapshot's first page until it is installed.
-    pub(super) staging: tokio::sync::Mutex<()>,
-    /// The leader has asked for the file to be read again.
+    pub(super) connector: Arc<Connector>,
+    pub(super) tunnels: Tunnels,
+    transport: Arc<PeerTransport>,
+    /// Notified when the leader asks for the configuration file to be read again.
     pub reload: Notify,
-    state: Mutex<State>,
-    for_disk: Condvar,
-    for_journal: Condvar,
+    node: Arc<NodeCell>,
+    /// Wakes the disk's thread: there is work, or the node has exited, or the instance is stopping.
+    wake_disk: Condvar,
+    /// Wakes the journal's thread: the node wants a group, or its role has changed.
+    wake_journal: Condvar,
     role: watch::Sender<Role>,
-    /// Once the disk's thread has ended, with what.
+    /// The result of the disk's thread, once that has ended.
     outcome: watch::Sender<Option<Result<(), StoreError>>>,
     runtime: Handle,
 }
 
 impl Instance {
-    /// Opens the store, setting it aside if it is damaged. `passed` gets the connections that
-    /// other instances pass to this one.
+    /// Opens the store, setting it aside if it is damaged, and starts the node. `forwarded` gets
+    /// the clients' connections that other instances forward to this one.
     pub(crate) fn start(
         name: &str,
         config: watch::Receiver<Arc<Config>>,
-        passed: mpsc::Sender<Passed>,
+        forwarded: mpsc::Sender<ForwardedConnection>,
         tasks: &Tasks,
     ) -> Result<Arc<Self>, StoreError> {
-        let (post, way, staging, reload, state, for_disk, for_journal, role, outcome) =
-            Default::default();
-        let (name, tasks, runtime) = (name.into(), tasks.clone(), Handle::current());
-        let instance = Arc::new(Self {
-            name,
-            config,
-            tasks,
-            post,
-            way,
-            passed,
-            staging,
-            reload,
-            state,
-            for_disk,
-            for_journal,
-            role,
-            outcome,
-            runtime,
+        let node = Arc::new(NodeCell::default());
+        let connector = Arc::new(Connector {
+            name: name.into(),
+            config: config.clone(),
+            node: node.clone(),
+            traffic: Traffic::default(),
+            tasks: tasks.clone(),
         });
-        let node = instance.open()?;
-        instance.spawn("replica", |own| _ = own.outcome.send_replace(Some(own.run(node))))?;
+        let instance = Arc::new(Self {
+            name: name.into(),
+            config,
+            tasks: tasks.clone(),
+            tunnels: Tunnels::new(connector.clone(), forwarded),
+            transport: PeerTransport::new(connector.clone()),
+            connector,
+            reload: Notify::new(),
+            node,
+            wake_disk: Condvar::new(),
+            wake_journal: Condvar::new(),
+            role: watch::Sender::default(),
+            outcome: watch::Sender::default(),
+            runtime: Handle::current(),
+        });
+        let node = instance.open_node()?;
+        instance.spawn("replica", |instance| {
+            instance.outcome.send_replace(Some(instance.run(node)));
+        })?;
         instance.tasks.spawn(instance.clone().keep_ticking());
         Ok(instance)
     }
 
+    /// Starts a thread inside the instance's tokio runtime and tracing span.
     fn spawn(
         self: &Arc<Self>,
         name: &str,
         body: impl FnOnce(&Arc<Self>) + Send + 'static,
     ) -> std::io::Result<JoinHandle<()>> {
-        let own = self.clone();
+        let instance = self.clone();
         thread::Builder::new().name(name.into()).spawn(move || {
-            let _context = (own.runtime.enter(), own.tasks.span().enter());
-            body(&own)
+            let _context = (instance.runtime.enter(), instance.tasks.span().enter());
+            body(&instance)
         })
     }
 
-    fn settings(&self) -> Settings {
+    fn settings(&self) -> NodeSettings {
         let config = self.config.borrow().clone();
         let instances = config.replica.iter().flat_map(|replica| &replica.instances);
-        let listed = instances.map(|(name, own)| Seat {
+        let configured = instances.map(|(name, instance)| InstanceSlot {
             name: name.clone(),
-            host: own.host.clone(),
-            port: own.listener.port.into(),
-            ..Seat::default()
+            host: instance.host.clone(),
+            port: instance.listener.port.into(),
+            ..InstanceSlot::default()
         });
-        Settings {
+        NodeSettings {
             router: config.name.to_string(),
             name: self.name.clone(),
-            listed: listed.collect(),
+            configured: configured.collect(),
             max_log_bytes: config.replica.as_ref().map_or(0, |replica| replica.max_log_bytes),
             fingerprints: config.fingerprints(),
         }
     }
 
-    fn open(&self) -> Result<Node, StoreError> {
+    /// Opens the store and a node on it. A damaged store is set aside, and an empty one is opened.
+    fn open_node(&self) -> Result<Node, StoreError> {
         let store = self.config.borrow().store.clone();
         let open = || {
             let options = RocksOptions {
-                sync: store.force_sync,
+                // Whatever `force-sync` says: an instance that forgot a vote or an entry could
+                // elect a second leader, or one that lacks what was committed.
+                sync: true,
                 min_free_bytes: store.min_free_bytes,
                 may_accept_loss: false,
             };
-            let volume = Volume::new(Arc::new(RocksEngine::open(&store.path, options)?));
-            let has_set_aside = !folder::set_aside_before(&store.path).is_empty();
-            Node::open(volume, self.settings(), has_set_aside, rand::random(), Millis::now())
+            let engine = SharedEngine::new(Arc::new(RocksEngine::open(&store.path, options)?));
+            let has_set_aside = !set_aside::list(&store.path).is_empty();
+            Node::open(engine, self.settings(), has_set_aside, rand::random(), Millis::now())
         };
-        open().or_else(|error| self.deal_with(error.into()).and_then(|()| open()))
+        open().or_else(|error| self.handle_exit(error.into()).and_then(|()| open()))
     }
 
-    /// The store is closed.
-    fn deal_with(&self, end: End) -> Result<(), StoreError> {
-        match end {
-            End::Found => tracing::info!("this instance has founded the group"),
-            End::SetAside(reason) => {
-                let place = folder::set_aside(&self.config.borrow().store.path)?;
+    /// Acts on the reason for a node's exit. The store must be closed.
+    fn handle_exit(&self, exit: Exit) -> Result<(), StoreError> {
+        match exit {
+            Exit::Bootstrap => tracing::info!("this instance has founded the group"),
+            Exit::SetAside(reason) => {
+                let place = set_aside::move_store(&self.config.borrow().store.path)?;
                 tracing::error!(
                     "the store is set aside in {}, and will be filled from the other instances: {reason}",
                     place.display()
                 );
             }
-            End::Failed(error) => return Err(error),
+            Exit::Failed(error) => return Err(error),
         }
         Ok(())
     }
 
+    /// The disk's thread. It runs one node after another, until the instance stops or fails.
     fn run(self: &Arc<Self>, mut node: Node) -> Result<(), StoreError> {
         loop {
-            let volume = node.volume().clone();
-            self.state.lock().node = Some(node);
-            let (reclaimed, verified) = (volume.clone(), volume.clone());
-            let helpers = [
+            let engine = node.engine().clone();
+            self.node.lock().node = Some(node);
+            let (reclaimed, verified) = (engine.clone(), engine.clone());
+            let threads = [
                 self.spawn("reclaim", move |_| reclaim(&reclaimed))?,
-                self.spawn("verify", move |own| own.verify(&verified))?,
+                self.spawn("verify", move |instance| instance.keep_verifying(&verified))?,
             ];
-            let end = self.work(&volume);
-            self.state.lock().node = None;
+            let exit = self.do_disk_work(&engine);
+            self.node.lock().node = None;
             self.role.send_replace(Role::Waiting);
-            self.for_journal.notify_all();
-            let founded = if end == Some(End::Found) {
-                found(&*volume, &self.settings(), rand::random())
+            self.wake_journal.notify_all();
+            let bootstrapped = if exit == Some(Exit::Bootstrap) {
+                bootstrap(&*engine, &self.settings(), rand::random())
             } else {
                 Ok(())
             };
-            let closed = volume.close();
-            for helper in helpers {
-                helper.thread().unpark();
-                let _ = helper.join();
+            let closed = engine.close();
+            for thread in threads {
+                thread.thread().unpark();
+                let _ = thread.join();
             }
-            let Some(end) = end else { return closed };
-            founded.and_then(|()| self.deal_with(end))?;
-            node = self.open()?;
+            let Some(exit) = exit else { return closed };
+            bootstrapped.and_then(|()| self.handle_exit(exit))?;
+            node = self.open_node()?;
         }
     }
 
-    /// Until the node ends, or with `None` the instance.
-    fn work(self: &Arc<Self>, volume: &Volume) -> Option<End> {
+    /// Does the node's disk work until the node exits. Returns `None` if the instance is stopping.
+    fn do_disk_work(self: &Arc<Self>, engine: &SharedEngine) -> Option<Exit> {
         loop {
-            let mut state = self.state.lock();
-            let is_idle = |state: &mut State| {
+            let mut state = self.node.lock();
+            let is_idle = |state: &mut NodeState| {
                 !state.is_stopping
-                    && state.node.as_ref().is_some_and(|own| !own.has_work() && own.end().is_none())
+                    && state
+                        .node
+                        .as_ref()
+                        .is_some_and(|node| !node.has_work() && node.exit().is_none())
             };
-            self.for_disk.wait_while(&mut state, is_idle);
+            self.wake_disk.wait_while(&mut state, is_idle);
             let is_stopping = state.is_stopping;
             let node = state.node.as_mut().filter(|_| !is_stopping)?;
-            if let Some(end) = node.end() {
-                return Some(end);
+            if let Some(exit) = node.exit() {
+                return Some(exit);
             }
             let mut work = node.take_work();
             drop(state);
-            let done = work.apply(volume).and_then(|applied| {
+            let done = work.apply(engine).and_then(|applied| {
                 applied.and_then(|index| self.with_node(|node| node.note_applied(index)));
-                work.persist(volume)
+                work.persist(engine)
             });
             match done {
                 Ok(ready) => {
                     _ = ready.and_then(|ready| self.with_node(|node| node.note_persisted(ready)))
                 }
                 Err(error) => {
-                    return Some(volume.failure().cloned().map_or(End::Failed(error), End::from));
+                    return Some(engine.failure().cloned().map_or(Exit::Failed(error), Exit::from));
                 }
             }
         }
     }
 
-    /// `None` between two openings of the store.
+    /// Runs `action` on the node. Then it sends the node's output, wakes the threads that have
+    /// work, and publishes any new role. Returns `None` between two openings of the store.
     pub(super) fn with_node<T>(self: &Arc<Self>, action: impl FnOnce(&mut Node) -> T) -> Option<T> {
-        let mut state = self.state.lock();
+        let mut state = self.node.lock();
         let node = state.node.as_mut()?;
         let outcome = action(node);
         let output = node.take_output();
-        for (name, letter) in output.letters {
-            if !self.post_to(&name, letter) {
-                node.note_unreachable(&name);
+        for (name, message) in output.messages {
+            match self.transport.send(&name, message) {
+                Ok(()) => {}
+                Err(SendError::NoConnection) => node.note_unreachable(&name),
+                Err(SendError::NoRoom { to, index }) => node.note_unsent(to, index),
             }
         }
-        output.transfers.into_iter().for_each(|(name, first)| {
-            self.tasks.spawn(self.clone().transfer(name, first, node.volume().clone()))
+        output.snapshots.into_iter().for_each(|(name, first)| {
+            self.tasks.spawn(self.clone().send_snapshot(name, first, node.engine().clone()))
         });
-        if node.has_work() || node.end().is_some() {
-            self.for_disk.notify_one();
+        if node.has_work() || node.exit().is_some() {
+            self.wake_disk.notify_one();
         }
         let role = node.role();
         if *self.role.borrow() != role {
-            self.take_role(role, node);
+            self.change_role(role, node);
         } else if node.wants_group() {
-            self.for_journal.notify_all();
+            self.wake_journal.notify_all();
         }
         Some(outcome)
     }
 
-    fn take_role(self: &Arc<Self>, role: Role, node: &Node) {
+    async fn send_snapshot(
+        self: Arc<Self>,
+        name: String,
+        first: SnapshotChunk,
+        engine: Arc<SharedEngine>,
+    ) {
+        let to = first.to;
+        let succeeded = snapshot_sender::send(&self.connector, &name, first, engine).await;
+        self.with_node(|node| node.note_snapshot_sent(to, succeeded));
+    }
+
+    fn change_role(self: &Arc<Self>, role: Role, node: &Node) {
         let term = node.term();
         match &role {
             Role::Waiting => tracing::info!(term, "there is no leader"),
@@ -243,36 +281,39 @@ impl Instance {
             Role::Leading(store) => {
                 tracing::info!(term, "this instance leads");
                 let store = store.clone();
-                if let Err(error) = self.spawn("journal", move |own| own.feed(&store)) {
-                    node.volume().fail(error.into());
+                if let Err(error) =
+                    self.spawn("journal", move |instance| instance.propose_groups(&store))
+                {
+                    node.engine().fail(error.into());
                 }
             }
         }
         self.role.send_replace(role);
-        self.for_journal.notify_all();
+        self.wake_journal.notify_all();
     }
 
-    /// Gives a leader's groups to Raft. A group goes on growing for as long as it is not wanted.
-    fn feed(self: &Arc<Self>, store: &Arc<Store>) {
+    /// The journal's thread, for one term as the leader. A group keeps growing until the node wants
+    /// it.
+    fn propose_groups(self: &Arc<Self>, store: &Arc<Store>) {
         loop {
-            let must_wait = |state: &mut State| {
+            let must_wait = |state: &mut NodeState| {
                 store.journal().failure().is_none()
                     && !state.node.as_ref().is_some_and(Node::wants_group)
             };
-            self.for_journal.wait_while(&mut self.state.lock(), must_wait);
+            self.wake_journal.wait_while(&mut self.node.lock(), must_wait);
             let Some(mut group) = store.journal().next_group() else { return };
             let encoded = group.encode();
             self.with_node(|node| node.propose(store, encoded, group));
         }
     }
 
-    /// Reads the whole store, so that damage is found while the others still have their copies.
-    fn verify(self: &Arc<Self>, volume: &Volume) {
-        while !volume.is_closing() {
-            let read = verify::read_all(volume);
+    /// Reads the whole store each day, so that damage is found while the other replicas are intact.
+    fn keep_verifying(self: &Arc<Self>, engine: &SharedEngine) {
+        while !engine.is_closing() {
+            let read = verify::read_all(engine);
             self.with_node(|node| node.verified = read.is_ok());
             let next = Instant::now() + VERIFY_INTERVAL;
-            while !volume.is_closing() && Instant::now() < next {
+            while !engine.is_closing() && Instant::now() < next {
                 thread::park_timeout(next - Instant::now());
             }
         }
@@ -288,19 +329,26 @@ impl Instance {
                 config.mark_unchanged();
                 self.settings()
             });
+            let active = if tick % TRAFFIC_TICKS == 0 {
+                self.connector.traffic.active()
+            } else {
+                Vec::new()
+            };
             let seen = self.with_node(|node| {
+                active.iter().for_each(|name| node.note_data_from(name));
                 settings.into_iter().for_each(|settings| node.settings = settings);
                 node.tick(Millis::now());
                 (tick == 0).then(|| (node.view().waits_for, node.is_voter()))
             });
-            let Some((now, is_voter)) = seen.flatten() else { continue };
-            if std::mem::replace(&mut waits_for, now) == waits_for && reported != waits_for {
+            let Some((reason, is_voter)) = seen.flatten() else { continue };
+            if std::mem::replace(&mut waits_for, reason) == waits_for && reported != waits_for {
                 waits_for.iter().for_each(|reason| tracing::warn!("this instance waits: {reason}"));
                 reported.clone_from(&waits_for);
             }
+            // A voter has all the data, so the older stores that were set aside can go.
             if !std::mem::replace(&mut was_voter, is_voter) && is_voter {
                 let path = config.borrow().store.path.clone();
-                tokio::task::spawn_blocking(move || folder::forget_older(&path));
+                tokio::task::spawn_blocking(move || set_aside::remove_older(&path));
             }
         }
     }
@@ -309,48 +357,62 @@ impl Instance {
         self.role.subscribe()
     }
 
-    pub fn view(self: &Arc<Self>) -> Option<View> {
+    /// Carries a client's connection to `leader`, until the connection ends or that instance no
+    /// longer leads. If the leader does not accept the connection, it is returned untouched.
+    pub(crate) async fn forward(
+        &self,
+        leader: &str,
+        listener: &str,
+        accepted: Accepted,
+    ) -> Result<(), (Accepted, PeerError)> {
+        self.tunnels.forward(self.role(), leader, listener, accepted).await
+    }
+
+    /// Asks every other instance to read its configuration file again.
+    pub fn ask_others_to_reload(&self) {
+        self.transport.broadcast_reload();
+    }
+
+    pub fn view(self: &Arc<Self>) -> Option<GroupView> {
         self.with_node(|node| node.view())
     }
 
-    /// Why the group could not count on this instance if another were stopped.
-    pub fn lacks(self: &Arc<Self>) -> Option<&'static str> {
-        match self.with_node(|node| (node.role(), node.is_voter())) {
-            None | Some((Role::Waiting, _)) => Some("this instance has no leader"),
-            Some((_, is_voter)) => (!is_voter).then_some("this instance does not vote yet"),
-        }
+    /// Why this instance is not ready: why the group could not count on it if another were stopped.
+    pub fn unready_reason(self: &Arc<Self>) -> Option<&'static str> {
+        self.with_node(|node| node.unready_reason()).unwrap_or(Some("this instance has no leader"))
     }
 
-    /// For what only a leader can do.
+    /// Runs an action that only a leader can take. It is refused while there is no node.
     pub fn as_leader<T>(
         self: &Arc<Self>,
-        action: impl FnOnce(&mut Node) -> Result<T, Refusal>,
-    ) -> Result<T, Refusal> {
-        self.with_node(action).unwrap_or(Err(Refusal::NotLeader))
+        action: impl FnOnce(&mut Node) -> Result<T, GroupChangeError>,
+    ) -> Result<T, GroupChangeError> {
+        self.with_node(action).unwrap_or(Err(GroupChangeError::NotLeader))
     }
 
-    /// For what the leader's broker cannot use.
+    /// Ends the instance because the leader's broker cannot use the replicated data.
     pub(crate) fn fail(self: &Arc<Self>, error: StoreError) {
         self.with_node(|node| node.fail(error));
     }
 
-    /// Resolves when the disk has failed in a way that filling it anew would not mend.
+    /// Resolves when the instance has stopped, or has failed in a way that a new store would not
+    /// mend.
     pub(crate) async fn ended(&self) -> Result<(), StoreError> {
         let outcome =
-            self.outcome.subscribe().wait_for(Option::is_some).await.map(|own| own.clone());
+            self.outcome.subscribe().wait_for(Option::is_some).await.map(|outcome| outcome.clone());
         outcome.ok().flatten().unwrap_or(Ok(()))
     }
 
     pub(crate) fn stop(&self) {
-        self.state.lock().is_stopping = true;
-        self.for_disk.notify_one();
+        self.node.lock().is_stopping = true;
+        self.wake_disk.notify_one();
         self.tasks.cancel();
     }
 }
 
-/// The volume keeps any failure.
-fn reclaim(volume: &Volume) {
-    while !volume.is_closing() && <dyn Engine>::reclaim(volume).is_ok() {
+/// Frees disk space until the engine closes or fails. The engine records a failure for the driver.
+fn reclaim(engine: &SharedEngine) {
+    while !engine.is_closing() && <dyn Engine>::reclaim(engine).is_ok() {
         thread::park_timeout(MAINTENANCE_INTERVAL);
     }
 }

@@ -1,5 +1,5 @@
-//! A leader's broker's view of the volume. It can only read, and only until the instance stops
-//! leading: after that the store changes in ways that the broker knows nothing of.
+//! Fences a leader's broker off from the store once the instance stops leading. From then on the
+//! store changes in ways that the broker knows nothing of.
 
 use std::ops::Range;
 use std::path::Path;
@@ -8,34 +8,41 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use bytes::Bytes;
 
-use super::volume::Volume;
+use super::shared_engine::SharedEngine;
 use crate::store::{Engine, Key, StoreError, Write};
 
-pub struct Fence {
-    volume: Arc<Volume>,
-    has_ended: AtomicBool,
-    /// A majority of the instances has room.
-    pub has_room: AtomicBool,
+/// The engine that a leader's broker sees. It is read-only, since every write goes through Raft.
+pub struct FencedEngine {
+    engine: Arc<SharedEngine>,
+    is_revoked: AtomicBool,
+    /// The leader and a majority of the voters have disk space.
+    has_room: AtomicBool,
 }
 
-impl Fence {
-    pub fn new(volume: Arc<Volume>) -> Arc<Self> {
-        Arc::new(Self { volume, has_ended: false.into(), has_room: true.into() })
+impl FencedEngine {
+    pub fn new(engine: Arc<SharedEngine>) -> Arc<Self> {
+        Arc::new(Self { engine, is_revoked: false.into(), has_room: true.into() })
     }
 
-    pub fn end(&self) {
-        self.has_ended.store(true, Ordering::SeqCst);
+    /// Makes every read fail with `NotLeader`, including those that are under way.
+    pub fn revoke(&self) {
+        self.is_revoked.store(true, Ordering::SeqCst);
     }
 
-    /// Damage ends the leadership too, and a client is to try the next leader.
+    pub fn set_has_room(&self, has_room: bool) {
+        self.has_room.store(has_room, Ordering::Relaxed);
+    }
+
+    /// Reports any failed read as `NotLeader`. Damage ends the leadership too, and the client
+    /// should try the next leader.
     fn checked<T>(&self, read: Result<T, StoreError>) -> Result<T, StoreError> {
-        read.ok().filter(|_| !self.has_ended.load(Ordering::SeqCst)).ok_or(StoreError::NotLeader)
+        read.ok().filter(|_| !self.is_revoked.load(Ordering::SeqCst)).ok_or(StoreError::NotLeader)
     }
 }
 
-impl Engine for Fence {
+impl Engine for FencedEngine {
     fn get(&self, key: &Key) -> Result<Option<Bytes>, StoreError> {
-        self.checked(self.volume.get(key))
+        self.checked(self.engine.get(key))
     }
 
     fn page(
@@ -44,11 +51,11 @@ impl Engine for Fence {
         limit: usize,
         max_bytes: usize,
     ) -> Result<Vec<(Key, Bytes)>, StoreError> {
-        self.checked(self.volume.page(keys, limit, max_bytes))
+        self.checked(self.engine.page(keys, limit, max_bytes))
     }
 
     fn export(&self, each: &mut dyn FnMut(Key, Bytes) -> bool) -> Result<(), StoreError> {
-        self.checked(self.volume.export(each))
+        self.checked(self.engine.export(each))
     }
 
     fn write(&self, _: Vec<Write>) -> Result<(), StoreError> {
@@ -60,12 +67,16 @@ impl Engine for Fence {
     }
 
     fn checkpoint(&self, folder: &Path) -> Result<(), StoreError> {
-        let made = self.volume.checkpoint(folder);
+        let made = self.engine.checkpoint(folder);
         self.checked(Ok(())).and(made)
     }
 
     fn has_room(&self) -> bool {
         self.has_room.load(Ordering::Relaxed)
+    }
+
+    fn spare_bytes(&self) -> u64 {
+        if self.has_room() { self.engine.spare_bytes() } else { 0 }
     }
 
     fn maintain(&self, _: u64) -> Result<(), StoreError> {

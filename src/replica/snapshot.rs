@@ -1,55 +1,62 @@
-//! A whole store as a stream of pages, in bounded memory at both ends.
+//! A snapshot is a whole store as a stream of chunks, which needs bounded memory at both ends.
 //!
-//! The pages are staged beside the receiver's own data, which stays whole, and can vote, until all
-//! have come and their digest is right. Installing then goes in steps that a restart takes up again.
+//! The receiver stages the chunks beside its own data. That data stays intact, so the member can
+//! vote, until every chunk has come and the digest is right. Installing then goes in phases that a
+//! restart can resume.
 
 use bytes::Bytes;
 use prost::Message;
 use ring::digest::{Context, SHA256};
 
-use crate::proto::replica::{Applied, Installing, Member, Page, Record};
+use crate::proto::replica::{
+    AppliedState, InstallPhase, MemberState, SnapshotChunk, SnapshotRecord,
+};
 use crate::store::{Engine, Key, Space, StoreError, Write};
 
-const PAGE_BYTES: usize = 1 << 20;
+const CHUNK_BYTES: usize = 1 << 20;
 const RECORD_OVERHEAD_BYTES: usize = 32;
 
-fn digest(context: &mut Context, Record { key, value }: &Record) {
+fn digest(context: &mut Context, SnapshotRecord { key, value }: &SnapshotRecord) {
     [key, value].into_iter().for_each(|part| {
         context.update(&(part.len() as u64).to_le_bytes());
         context.update(part);
     });
 }
 
-/// Gives `send` the pages, of which `first` is the first, for as long as it returns `true`.
+/// Gives `send` each chunk of a snapshot, until it returns `false`. The first records are added to
+/// `first`.
 pub fn export(
     engine: &dyn Engine,
-    first: Page,
-    mut send: impl FnMut(Page) -> bool,
+    first: SnapshotChunk,
+    mut send: impl FnMut(SnapshotChunk) -> bool,
 ) -> Result<(), StoreError> {
-    let (mut page, mut bytes, mut context, mut is_wanted) = (first, 0, Context::new(&SHA256), true);
+    let (mut chunk, mut bytes, mut context, mut is_wanted) =
+        (first, 0, Context::new(&SHA256), true);
     engine.export(&mut |key, value| {
-        let record = Record { key: Bytes::copy_from_slice(key.as_bytes()), value };
+        let record = SnapshotRecord { key: Bytes::copy_from_slice(key.as_bytes()), value };
         digest(&mut context, &record);
         bytes += record.key.len() + record.value.len() + RECORD_OVERHEAD_BYTES;
-        page.records.push(record);
-        if bytes >= PAGE_BYTES {
-            (is_wanted, bytes) = (send(std::mem::take(&mut page)), 0);
+        chunk.records.push(record);
+        if bytes >= CHUNK_BYTES {
+            (is_wanted, bytes) = (send(std::mem::take(&mut chunk)), 0);
         }
         is_wanted
     })?;
     if is_wanted {
-        send(Page { digest: Bytes::copy_from_slice(context.finish().as_ref()), ..page });
+        send(SnapshotChunk { digest: Bytes::copy_from_slice(context.finish().as_ref()), ..chunk });
     }
     Ok(())
 }
 
-/// There is one at a time, and none while the last is being installed.
+/// A snapshot that is being received. There may be only one at a time, and none while an earlier
+/// one is being installed.
 pub struct Staging {
     context: Context,
-    applied: Option<Applied>,
+    applied: Option<AppliedState>,
 }
 
 impl Staging {
+    /// Starts by discarding any records that were staged before.
     pub fn new(engine: &dyn Engine) -> Result<Self, StoreError> {
         Self::discard(engine)?;
         Ok(Self { context: Context::new(&SHA256), applied: None })
@@ -59,20 +66,31 @@ impl Staging {
         engine.clear(Space::Staged)
     }
 
-    /// With the last page, returns how far the snapshot goes.
-    pub fn add(&mut self, engine: &dyn Engine, page: Page) -> Result<Option<Applied>, StoreError> {
+    /// Stages a chunk. For the last chunk, it checks the digest and returns the snapshot's applied
+    /// state.
+    pub fn add(
+        &mut self,
+        engine: &dyn Engine,
+        chunk: SnapshotChunk,
+    ) -> Result<Option<AppliedState>, StoreError> {
         let mut writes = Vec::new();
-        for record in page.records {
+        for record in chunk.records {
             digest(&mut self.context, &record);
             if record.key == Key::new(Space::Applied).as_bytes() {
-                self.applied = Some(Applied::decode(record.value.clone())?);
+                self.applied = Some(AppliedState::decode(record.value.clone())?);
             }
-            writes.push(Write(Key::staged(&record.key), Some(record.value)));
+            let key = Key::staged(&record.key);
+            if key.unstaged().is_instance_local() {
+                return Err(StoreError::Damaged(
+                    "the snapshot has an instance's own record".into(),
+                ));
+            }
+            writes.push(Write(key, Some(record.value)));
         }
         engine.write_unsynced(writes)?;
         match self.applied.clone() {
-            _ if page.digest.is_empty() => Ok(None),
-            Some(applied) if self.context.clone().finish().as_ref() == page.digest => {
+            _ if chunk.digest.is_empty() => Ok(None),
+            Some(applied) if self.context.clone().finish().as_ref() == chunk.digest => {
                 Ok(Some(applied))
             }
             _ => Err(StoreError::Damaged("the snapshot has changed on its way".into())),
@@ -80,10 +98,14 @@ impl Staging {
     }
 }
 
-/// Goes on from the step that `member` is at, and returns it as it is at the end.
-pub(super) fn install(engine: &dyn Engine, mut member: Member) -> Result<Member, StoreError> {
+/// Replaces the store's data with the staged snapshot, from the phase that `member` is in. Returns
+/// the member's state afterwards. It does nothing if no installation is under way.
+pub(super) fn install(
+    engine: &dyn Engine,
+    mut member: MemberState,
+) -> Result<MemberState, StoreError> {
     let mut advance =
-        |from: Installing, to: Installing, step: &dyn Fn() -> Result<(), StoreError>| {
+        |from: InstallPhase, to: InstallPhase, step: &dyn Fn() -> Result<(), StoreError>| {
             if member.installing() != from {
                 return Ok(());
             }
@@ -91,7 +113,7 @@ pub(super) fn install(engine: &dyn Engine, mut member: Member) -> Result<Member,
             member.set_installing(to);
             engine.write(vec![Write::record(Key::new(Space::Member), &member)])
         };
-    advance(Installing::Clearing, Installing::Moving, &|| {
+    advance(InstallPhase::Clearing, InstallPhase::Moving, &|| {
         let (mut deletions, mut outcome) = (Vec::new(), Ok(()));
         engine.export(&mut |key, _| {
             deletions.push(Write(key, None));
@@ -104,7 +126,7 @@ pub(super) fn install(engine: &dyn Engine, mut member: Member) -> Result<Member,
             .and_then(|()| engine.write_unsynced(deletions))
             .and_then(|()| engine.clear(Space::Log))
     })?;
-    advance(Installing::Moving, Installing::Nothing, &|| {
+    advance(InstallPhase::Moving, InstallPhase::None, &|| {
         engine.drain(Space::Staged, |key, value| Some(Write(key.unstaged(), Some(value))))
     })?;
     Ok(member)

@@ -1,82 +1,97 @@
-//! Passing a client's connection to the leader, with its address and its certificate's names. TLS
-//! ends at the instance that accepted it.
+//! Forwards a client's connection to the leader, with the client's address and the names in its
+//! certificate. TLS ends at the instance that accepted the connection.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::BytesMut;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::{mpsc, oneshot, watch};
 use tokio_stream::StreamExt;
 use tokio_stream::wrappers::ReceiverStream;
 use tokio_util::either::Either;
 use tonic::{Status, Streaming};
 
-use super::greeting::Client;
-use super::{Instance, Role};
-use crate::cause;
-use crate::listen::{Accepted, Peer};
-use crate::proto::replica::{Caller, Passage};
+use super::handshake::{Connection, Connector, PeerError};
+use super::node::Role;
+use crate::proto::replica::{ClientInfo, TunnelFrame};
 use crate::tls::Names;
+use crate::transport::listen::{Accepted, Peer};
 
 const MIN_READ_BYTES: usize = 1 << 10;
 const MAX_READ_BYTES: usize = 128 << 10;
-/// How long a leader that is deposed gets to say its last words to a client.
-const FAREWELL_TIME: Duration = Duration::from_millis(100);
+/// How long a tunnel stays open after its leader is deposed, so that the leader's last bytes reach
+/// the client.
+const DEPOSED_GRACE: Duration = Duration::from_millis(100);
 
-/// A connection from another instance's client.
-pub struct Passed {
-    /// The protocol and the name of the listener.
+/// A client's connection that another instance has forwarded to this one.
+pub struct ForwardedConnection {
+    /// The protocol and the name of the listener that accepted the connection.
     pub(crate) listener: String,
     pub(crate) accepted: Accepted,
-    /// Whether it is being served, or why not.
+    /// The router answers whether it serves the connection, or why not.
     pub(crate) answer: oneshot::Sender<Result<(), String>>,
 }
 
-/// The connection to the leader that all tunnels share, with that leader's name.
-#[derive(Default)]
-pub struct Way(tokio::sync::Mutex<Option<(String, Client)>>);
+/// Both ends of the tunnels: those that this instance opens to its leader, and those that it
+/// accepts.
+pub struct Tunnels {
+    connector: Arc<Connector>,
+    /// The connection that all outgoing tunnels share, with the name of the leader that it goes to.
+    to_leader: tokio::sync::Mutex<Option<(String, Connection)>>,
+    /// Hands each accepted tunnel to the router.
+    accepted: mpsc::Sender<ForwardedConnection>,
+}
 
-fn caller(listener: &str, Accepted { peer, place, .. }: &Accepted) -> Caller {
+/// A tunnel that the leader has accepted.
+struct OpenTunnel {
+    /// Keeps the connection's pulses going.
+    _connection: Connection,
+    requests: mpsc::Sender<TunnelFrame>,
+    responses: Streaming<TunnelFrame>,
+}
+
+fn client_info(listener: &str, Accepted { peer, slot, .. }: &Accepted) -> ClientInfo {
     let Names { common_name, dns } = peer.names.clone().unwrap_or_default();
-    Caller {
+    ClientInfo {
         listener: listener.into(),
         is_local: peer.is_local,
         address: peer.address.to_string(),
         has_certificate: peer.names.is_some(),
         common_name,
         dns_names: dns,
-        crowded: place.is_none(),
+        crowded: slot.is_none(),
     }
 }
 
-/// Ends with `reader`, or when the other end has gone.
-async fn send_all(mut reader: impl AsyncRead + Unpin, passages: mpsc::Sender<Passage>) {
+/// Copies bytes into the tunnel, until `reader` ends or the tunnel closes.
+async fn send_all(mut reader: impl AsyncRead + Unpin, frames: mpsc::Sender<TunnelFrame>) {
     let mut bytes = MIN_READ_BYTES;
     loop {
         let mut buffer = BytesMut::with_capacity(bytes);
         let read = tokio::select! {
             read = reader.read_buf(&mut buffer) => read,
-            () = passages.closed() => return,
+            () = frames.closed() => return,
         };
         let Ok(read @ 1..) = read else { return };
         bytes = (2 * read).clamp(MIN_READ_BYTES, MAX_READ_BYTES);
-        if passages.send(Passage { caller: None, data: buffer.freeze() }).await.is_err() {
+        if frames.send(TunnelFrame { caller: None, data: buffer.freeze() }).await.is_err() {
             return;
         }
     }
 }
 
-async fn receive_all(mut passages: Streaming<Passage>, mut writer: impl AsyncWrite + Unpin) {
-    while let Ok(Some(passage)) = passages.message().await
-        && writer.write_all(&passage.data).await.is_ok()
+/// Copies bytes out of the tunnel until it closes, and then shuts `writer` down.
+async fn receive_all(mut frames: Streaming<TunnelFrame>, mut writer: impl AsyncWrite + Unpin) {
+    while let Ok(Some(frame)) = frames.message().await
+        && writer.write_all(&frame.data).await.is_ok()
         && writer.flush().await.is_ok()
     {}
     let _ = writer.shutdown().await;
 }
 
-/// Runs both, until `main` ends.
-async fn beside(main: impl Future<Output = ()>, other: impl Future<Output = ()>) {
+/// Runs both futures until `main` ends, even if `other` ends first.
+async fn run_alongside(main: impl Future<Output = ()>, other: impl Future<Output = ()>) {
     let for_ever = async {
         other.await;
         std::future::pending().await
@@ -87,91 +102,106 @@ async fn beside(main: impl Future<Output = ()>, other: impl Future<Output = ()>)
     }
 }
 
-impl Instance {
-    /// Carries a connection until it ends or `leader` no longer leads. If the leader does not take
-    /// it, it comes back untouched.
-    pub(crate) async fn pass(
-        self: &Arc<Self>,
+impl Tunnels {
+    pub fn new(connector: Arc<Connector>, accepted: mpsc::Sender<ForwardedConnection>) -> Self {
+        Self { connector, to_leader: Default::default(), accepted }
+    }
+
+    /// Carries a client's connection until it ends, or until `role` shows that `leader` no longer
+    /// leads. If the leader does not accept the connection, it is returned untouched.
+    pub async fn forward(
+        &self,
+        mut role: watch::Receiver<Role>,
         leader: &str,
         listener: &str,
         accepted: Accepted,
-    ) -> Result<(), (Accepted, String)> {
-        let mut role = self.role();
+    ) -> Result<(), (Accepted, PeerError)> {
         let mut deposed = std::pin::pin!(async {
             _ = role.wait_for(|role| *role != Role::Following(leader.into())).await
         });
         let opened = tokio::select! {
-            opened = self.open_tunnel(leader, caller(listener, &accepted)) => opened,
-            () = &mut deposed => Err("it no longer leads".into()),
+            opened = self.open_tunnel(leader, client_info(listener, &accepted)) => opened,
+            () = &mut deposed => Err(PeerError::NoLongerLeader),
         };
-        let (requests, responses) = match opened {
+        let OpenTunnel { _connection, requests, responses } = match opened {
             Ok(opened) => opened,
-            Err(problem) => return Err((accepted, problem)),
+            Err(error) => return Err((accepted, error)),
         };
         let (reader, writer) = tokio::io::split(accepted.stream);
         tokio::select! {
-            () = beside(receive_all(responses, writer), send_all(reader, requests)) => {}
-            () = async { deposed.await; tokio::time::sleep(FAREWELL_TIME).await } => {}
+            () = run_alongside(receive_all(responses, writer), send_all(reader, requests)) => {}
+            () = async { deposed.await; tokio::time::sleep(DEPOSED_GRACE).await } => {}
         }
         Ok(())
     }
 
-    async fn open_tunnel(
-        self: &Arc<Self>,
-        leader: &str,
-        caller: Caller,
-    ) -> Result<(mpsc::Sender<Passage>, Streaming<Passage>), String> {
-        let mut way = self.way.0.lock().await;
-        let mut client = match way.as_ref().filter(|(name, _)| name == leader) {
-            Some((_, client)) => client.clone(),
-            None => way.insert((leader.into(), self.connect(leader).await?)).1.clone(),
+    async fn open_tunnel(&self, leader: &str, client: ClientInfo) -> Result<OpenTunnel, PeerError> {
+        let mut to_leader = self.to_leader.lock().await;
+        let mut connection = match to_leader.as_ref().filter(|(name, _)| name == leader) {
+            Some((_, connection)) => connection.clone(),
+            None => {
+                to_leader.insert((leader.into(), self.connector.connect(leader).await?)).1.clone()
+            }
         };
-        drop(way);
+        drop(to_leader);
         let (requests, sent) = mpsc::channel(1);
-        let first = tokio_stream::once(Passage { caller: Some(caller), ..Passage::default() });
-        match client.pass(first.chain(ReceiverStream::new(sent))).await {
-            Ok(responses) => Ok((requests, responses.into_inner())),
+        let first =
+            tokio_stream::once(TunnelFrame { caller: Some(client), ..TunnelFrame::default() });
+        match connection.client.pass(first.chain(ReceiverStream::new(sent))).await {
+            Ok(responses) => Ok(OpenTunnel {
+                _connection: connection,
+                requests,
+                responses: responses.into_inner(),
+            }),
             Err(status) => {
+                // That code means that the leader refused this client, on a working connection.
                 if status.code() != tonic::Code::FailedPrecondition {
-                    *self.way.0.lock().await = None;
+                    *self.to_leader.lock().await = None;
                 }
-                Err(cause::of(&status))
+                Err(PeerError::Call(status))
             }
         }
     }
 
-    /// On the leader. Returns what the client is to be sent.
-    pub(super) async fn be_passed(
+    /// The leader's end: hands a tunnel to the router as a connection. Returns the frames for the
+    /// client.
+    pub async fn accept(
         &self,
-        mut requests: Streaming<Passage>,
-    ) -> Result<mpsc::Receiver<Passage>, Status> {
-        let caller = requests
+        mut requests: Streaming<TunnelFrame>,
+    ) -> Result<mpsc::Receiver<TunnelFrame>, Status> {
+        let client = requests
             .message()
             .await?
             .and_then(|first| first.caller)
             .ok_or(Status::invalid_argument("no caller"))?;
         let peer = Peer {
-            address: caller.address.parse().map_err(|_| Status::invalid_argument("no address"))?,
-            names: caller
+            address: client.address.parse().map_err(|_| Status::invalid_argument("no address"))?,
+            names: client
                 .has_certificate
-                .then_some(Names { common_name: caller.common_name, dns: caller.dns_names }),
-            listener: caller.listener.split_once(' ').unwrap_or_default().1.into(),
-            is_local: caller.is_local,
+                .then_some(Names { common_name: client.common_name, dns: client.dns_names }),
+            listener: client.listener.split_once(' ').unwrap_or_default().1.into(),
+            is_local: client.is_local,
         };
-        let ((own, served), (answer, answered)) =
+        let ((tunnel_end, router_end), (answer, answered)) =
             (tokio::io::duplex(MAX_READ_BYTES), oneshot::channel());
         let accepted = Accepted {
-            stream: Either::Right(Box::new(served)),
+            stream: Either::Right(Box::new(router_end)),
             peer,
-            place: (!caller.crowded).then(Arc::default),
+            slot: (!client.crowded).then(Arc::default),
         };
-        let _ = self.passed.send(Passed { listener: caller.listener, accepted, answer }).await;
+        let _ = self
+            .accepted
+            .send(ForwardedConnection { listener: client.listener, accepted, answer })
+            .await;
         answered
             .await
             .unwrap_or(Err("it is stopping".into()))
             .map_err(Status::failed_precondition)?;
-        let ((reader, writer), (responses, sent)) = (tokio::io::split(own), mpsc::channel(1));
-        self.tasks.spawn(beside(send_all(reader, responses), receive_all(requests, writer)));
+        let ((reader, writer), (responses, sent)) =
+            (tokio::io::split(tunnel_end), mpsc::channel(1));
+        self.connector
+            .tasks
+            .spawn(run_alongside(send_all(reader, responses), receive_all(requests, writer)));
         Ok(sent)
     }
 }

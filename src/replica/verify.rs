@@ -1,11 +1,11 @@
-//! Reads a whole store, so that damage is found while the other instances have their copies.
+//! Reads a whole store, so that damage is found while the other instances' replicas are intact.
 
 use std::thread;
 use std::time::Duration;
 
 use crate::store::{Engine, Key, Space, StoreError};
 
-/// It rests for a millisecond after each of these.
+/// The reader rests for a millisecond after each step of this size.
 const STEP_BYTES: usize = 256 << 10;
 
 pub(super) fn read_all(engine: &dyn Engine) -> Result<(), StoreError> {
@@ -20,13 +20,13 @@ pub(super) fn read_all(engine: &dyn Engine) -> Result<(), StoreError> {
         true
     })?;
     // An export leaves out the instance's own records, the log among them.
-    let mut own = Key::new(Space::Member)..Key::new(Space::Staged).all_below().end;
+    let mut local_keys = Key::new(Space::Member)..Key::new(Space::Staged).prefix_range().end;
     loop {
-        let mut page = engine.page(own.clone(), usize::MAX, STEP_BYTES)?;
+        let mut page = engine.page(local_keys.clone(), usize::MAX, STEP_BYTES)?;
         let bytes = page.iter().map(|(key, value)| key.as_bytes().len() + value.len()).sum();
         // A short page is the last, though the log may have grown since.
         let Some((last, _)) = page.pop().filter(|_| bytes >= STEP_BYTES) else { return Ok(()) };
-        own.start = last.successor();
+        local_keys.start = last.successor();
         pace(bytes);
     }
 }
@@ -58,8 +58,9 @@ mod tests {
 
             let files = fs::read_dir(folder.path().join("rocksdb")).unwrap();
             let mut paths = files.map(|file| file.unwrap().path());
-            let table =
-                paths.find(|path| path.extension().is_some_and(|own| own == "sst")).unwrap();
+            let table = paths
+                .find(|path| path.extension().is_some_and(|extension| extension == "sst"))
+                .unwrap();
             let mut bytes = fs::read(&table).unwrap();
             bytes[3 * STEP_BYTES] ^= 1;
             fs::write(table, bytes).unwrap();

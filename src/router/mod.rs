@@ -1,90 +1,59 @@
 //! Starts, reloads and stops the parts of one router, or of one instance of a replicated one.
+//!
+//! | Module | Job |
+//! |---|---|
+//! | This one | [`Router`], which the command line runs |
+//! | `replicated` | An instance: it serves while it leads, and otherwise passes connections on |
+//! | `serving` | The broker, links, protocols and admin API on one opening of the store |
+//! | `listeners` | Binds the sockets, which stay open whichever instance leads |
+//! | `error` | Why a router cannot start |
 
+mod error;
+mod listeners;
 mod replicated;
 mod serving;
 
-use std::net::SocketAddr;
-use std::path::PathBuf;
 use std::pin::Pin;
 use std::sync::Arc;
 
 use tracing::Instrument;
 
+pub use error::RouterError;
+pub use listeners::Endpoint;
+
 use crate::admin::Settings;
 use crate::broker::Broker;
-use crate::config::{Config, Service, Source};
-use crate::listen::{BindError, Incoming, Socket};
+use crate::config::{Config, Source};
 use crate::message::Millis;
-use crate::store::{Engine, Incarnation, RocksEngine, RocksOptions, Store, StoreError, Writer};
+use crate::store::{Engine, Incarnation, RocksEngine, RocksOptions, Store, Writer};
 use crate::tasks::Tasks;
+use crate::transport::listen::StoreReserve;
+use error::store_error;
+use listeners::listen;
 use replicated::Replicated;
 use serving::Serving;
-
-#[derive(Debug, thiserror::Error)]
-pub enum RouterError {
-    #[error(transparent)]
-    Bind(#[from] BindError),
-    #[error("{}: {cause}", .path.display())]
-    Store { path: PathBuf, cause: StoreError },
-    #[error("{0}")]
-    Instance(String),
-}
-
-/// A listener that is up.
-#[derive(Clone, Debug)]
-pub struct Endpoint {
-    pub protocol: String,
-    pub address: SocketAddr,
-}
 
 enum Kind {
     Single { serving: Arc<Serving>, writer: Writer },
     Replicated(Arc<Replicated>),
 }
 
+/// A running router, or one instance of a replicated router. Dropping it cancels its tasks, and
+/// [`Self::stop`] ends it in good order.
 pub struct Router {
     kind: Kind,
     settings: Arc<Settings>,
-    /// All of its tasks, and those that accept connections.
-    tasks: (Tasks, Tasks),
+    tasks: Tasks,
+    /// The tasks among `tasks` that accept connections. They are stopped first.
+    accepting: Tasks,
     endpoints: Vec<Endpoint>,
-}
-
-fn store_error(config: &Config) -> impl Fn(StoreError) -> RouterError + use<> {
-    let path = config.store.path.clone();
-    move |cause| RouterError::Store { path: path.clone(), cause }
-}
-
-/// Nothing is served unless every listener can be.
-async fn listen(
-    settings: &Settings,
-    tasks: &Tasks,
-) -> Result<(Vec<(Service, Incoming)>, Vec<Endpoint>), BindError> {
-    let (config, mut sockets) = (settings.config(), Vec::new());
-    for (service, listener) in Service::all(&config) {
-        sockets.push((service, Socket::bind(listener).await?));
-    }
-    let accept = |(service, socket): (Service, Socket)| {
-        let endpoint = Endpoint { protocol: service.name(&config), address: socket.address() };
-        let speaks_http2 = matches!(service, Service::Grpc(_) | Service::Routing(_));
-        (
-            (
-                service,
-                socket.accept(
-                    settings.subscribe(),
-                    move |config| service.listener(config),
-                    speaks_http2,
-                    tasks,
-                ),
-            ),
-            endpoint,
-        )
-    };
-    Ok(sockets.into_iter().map(accept).unzip())
+    /// Keeps file descriptors back from clients, for the store.
+    _descriptors: StoreReserve,
 }
 
 impl Router {
     /// Opens the store, recovers, and only then serves. A reload reads `source` again.
+    /// `instance` says which instance of a replicated router this process is.
     pub async fn start(
         config: Config,
         source: Source,
@@ -93,8 +62,8 @@ impl Router {
         let names = config
             .replica
             .as_ref()
-            .map(|own| Vec::from_iter(own.instances.keys().map(String::as_str)));
-        let problem = match (names, instance) {
+            .map(|replica| Vec::from_iter(replica.instances.keys().map(String::as_str)));
+        match (names, instance) {
             (None, None) => {
                 let store = &config.store;
                 let options = RocksOptions {
@@ -104,31 +73,23 @@ impl Router {
                 };
                 let engine =
                     RocksEngine::open(&store.path, options).map_err(store_error(&config))?;
-                return Self::start_on(Arc::new(engine), config, source).await;
+                Self::start_on(Arc::new(engine), config, source).await
             }
             (Some(names), Some(name)) if names.contains(&name) => {
                 let span = tracing::error_span!("router", name = %config.name, instance = %name);
-                return Self::start_instance(
-                    name,
-                    Settings::new(config, source),
-                    Tasks::new(span.clone()),
-                )
-                .instrument(span)
-                .await;
+                Self::start_instance(name, Settings::new(config, source), Tasks::new(span.clone()))
+                    .instrument(span)
+                    .await
             }
-            (Some(names), _) => format!(
-                "the router {} is replicated: --instance must be one of {}",
-                config.name,
-                names.join(", ")
-            ),
-            (None, Some(_)) => format!(
-                "--instance is given, and the router {} has no sys$hacontroller",
-                config.name
-            ),
-        };
-        Err(RouterError::Instance(problem))
+            (Some(names), _) => Err(RouterError::InstanceRequired {
+                router: config.name.clone(),
+                instances: names.into_iter().map(Into::into).collect(),
+            }),
+            (None, Some(_)) => Err(RouterError::NotReplicated(config.name.clone())),
+        }
     }
 
+    /// Starts a single router on a given storage engine.
     pub async fn start_on(
         engine: Arc<dyn Engine>,
         config: Config,
@@ -152,7 +113,8 @@ impl Router {
         let store = Arc::new(store.map_err(&store_error)?);
         let writer = Writer::start(&store).map_err(&store_error)?;
         let broker = Broker::open(store, config).map_err(&store_error)?;
-        let accepting = tasks.child();
+        let (accepting, _descriptors) = (tasks.child(), StoreReserve::take());
+        tasks.spawn(crate::memory::trim_heap_periodically());
         let (listeners, endpoints) = listen(&settings, &accepting).await?;
         let serving = Arc::new(Serving::start(broker, &settings, None, tasks.separate()));
         for (service, mut incoming) in listeners {
@@ -166,8 +128,10 @@ impl Router {
         Ok(Self {
             kind: Kind::Single { serving, writer },
             settings,
-            tasks: (tasks, accepting),
+            tasks,
+            accepting,
             endpoints,
+            _descriptors,
         })
     }
 
@@ -176,7 +140,8 @@ impl Router {
         settings: Arc<Settings>,
         tasks: Tasks,
     ) -> Result<Self, RouterError> {
-        let accepting = tasks.child();
+        let (accepting, _descriptors) = (tasks.child(), StoreReserve::take());
+        tasks.spawn(crate::memory::trim_heap_periodically());
         let started = async {
             let (listeners, mut endpoints) = listen(&settings, &accepting).await?;
             let (replicated, address) = Replicated::start(name, &settings, &tasks).await?;
@@ -190,8 +155,10 @@ impl Router {
         Ok(Self {
             kind: Kind::Replicated(replicated),
             settings,
-            tasks: (tasks, accepting),
+            tasks,
+            accepting,
             endpoints,
+            _descriptors,
         })
     }
 
@@ -206,15 +173,15 @@ impl Router {
     /// Applies the file again. The log says how that went.
     pub async fn reload(&self) {
         match &self.kind {
-            Kind::Single { serving, .. } => _ = serving.admin.reload().await,
+            Kind::Single { serving, .. } => serving.admin.reload().await,
             Kind::Replicated(replicated) => {
-                replicated.reload().instrument(self.tasks.0.span().clone()).await
+                replicated.reload().instrument(self.tasks.span().clone()).await
             }
         }
     }
 
-    /// Resolves if the store fails. The router acknowledges nothing from then on, and is to be
-    /// stopped: only recovery can tell what is on disk.
+    /// Resolves if the store fails. The router acknowledges nothing from then on, and must be
+    /// stopped, since only recovery can tell what is on disk.
     pub fn failed(&self) -> Pin<Box<dyn Future<Output = ()> + Send>> {
         match &self.kind {
             Kind::Single { serving, .. } => {
@@ -228,16 +195,17 @@ impl Router {
         }
     }
 
-    /// Sends the clients away and commits all that was accepted. A leader then hands over.
+    /// Disconnects the clients, and commits all that was accepted. A leader then transfers its
+    /// leadership.
     pub async fn stop(mut self) -> Result<(), RouterError> {
-        self.tasks.1.cancel();
+        self.accepting.cancel();
         let stopped = match &mut self.kind {
             Kind::Single { serving, writer } => {
                 serving.stop().await;
                 writer.stop()
             }
             Kind::Replicated(replicated) => {
-                replicated.stop().instrument(self.tasks.0.span().clone()).await
+                replicated.stop().instrument(self.tasks.span().clone()).await
             }
         };
         stopped.map_err(store_error(&self.config()))
@@ -246,7 +214,7 @@ impl Router {
 
 impl Drop for Router {
     fn drop(&mut self) {
-        self.tasks.0.cancel();
+        self.tasks.cancel();
         if let Kind::Replicated(replicated) = &self.kind {
             replicated.instance.stop();
         }

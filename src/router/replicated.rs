@@ -9,80 +9,101 @@ use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, sleep, timeout};
 
+use super::error::{RouterError, store_error};
 use super::serving::Serving;
-use super::{RouterError, store_error};
 use crate::admin::{self, Settings};
 use crate::broker::Broker;
 use crate::config::{Config, Listener, Service};
-use crate::listen::{Accepted, Incoming, LOGIN_TIME, Socket, Stream};
-use crate::replica::{Instance, Passed, Role};
-use crate::store::{Pace, Store, StoreError};
+use crate::replica::{ForwardedConnection, Instance, Role};
+use crate::store::{Store, StoreError, Urgency};
 use crate::tasks::Tasks;
+use crate::transport::listen::{Accepted, Alpn, Incoming, LOGIN_TIME, Socket, Stream};
 
-/// How long a connection waits for a leader. It outlasts an election, and not a client's patience.
-const HOLD_TIME: Duration = Duration::from_millis(2500);
+/// How long a connection waits for a leader. It is longer than an election, and shorter than a
+/// client's timeout.
+const LEADER_TIMEOUT: Duration = Duration::from_millis(2500);
 const RETRY_PAUSE: Duration = Duration::from_millis(20);
-const HANDOVER_TIME: Duration = Duration::from_secs(2);
+/// How long a leader that is stopping waits for another instance to take over.
+const TRANSFER_TIMEOUT: Duration = Duration::from_secs(2);
 
+/// Why the leader does not serve a connection that another instance has passed to it. The other
+/// instance logs the text.
+#[derive(Debug, thiserror::Error)]
+enum NotServed {
+    #[error("its file has no such listener: {0}")]
+    NoSuchListener(String),
+    #[error("it is not serving")]
+    NotServing,
+    #[error("the address is not in its host access list")]
+    HostRefused,
+    #[error("its listener requires a certificate")]
+    NoCertificate,
+}
+
+/// An instance, with the broker that it runs while it leads.
 pub struct Replicated {
     pub instance: Arc<Instance>,
     settings: Arc<Settings>,
+    /// `None` unless this instance leads and has opened its broker.
     serving: watch::Sender<Option<Arc<Serving>>>,
     /// Held while a broker opens and during a reload, so that neither misses the other.
     changing: tokio::sync::Mutex<()>,
     /// Answers probes, and any admin request while there is no leader.
-    own_admin: mpsc::Sender<Accepted>,
+    local_admin: mpsc::Sender<Accepted>,
     tasks: Tasks,
 }
 
-fn own_listener<'a>(config: &'a Config, name: &str) -> Option<&'a Listener> {
+/// The listener on which the instance `name` takes connections from the other instances.
+fn instance_listener<'a>(config: &'a Config, name: &str) -> Option<&'a Listener> {
     Some(&config.replica.as_ref()?.instances.get(name)?.listener)
 }
 
 impl Replicated {
-    /// Also returns where it listens for the other instances.
+    /// Starts the instance `name`. It also returns the address at which the other instances reach
+    /// it.
     pub async fn start(
         name: &str,
         settings: &Arc<Settings>,
         tasks: &Tasks,
     ) -> Result<(Arc<Self>, SocketAddr), RouterError> {
         let config = settings.config();
-        let listener = own_listener(&config, name)
-            .ok_or(RouterError::Instance(format!("there is no instance {name}")))?;
-        let (socket, own_name) = (Socket::bind(listener).await?, name.to_owned());
-        let ((passing, mut passed), (own_admin, unpassed), address) =
+        let listener =
+            instance_listener(&config, name).ok_or(RouterError::NoSuchInstance(name.into()))?;
+        let (socket, instance_name) = (Socket::bind(listener).await?, name.to_owned());
+        let ((passing, mut passed), (local_admin, local_requests), address) =
             (mpsc::channel(64), mpsc::channel(64), socket.address());
         let instance = Instance::start(name, settings.subscribe(), passing, &tasks.child())
             .map_err(store_error(&config))?;
         instance.listen(socket.accept(
             settings.subscribe(),
-            move |config| own_listener(config, &own_name),
-            true,
+            move |config| instance_listener(config, &instance_name),
+            Alpn::Http2,
             tasks,
         ));
-        admin::serve_as_instance(unpassed, instance.clone(), tasks);
+        admin::serve_as_instance(local_requests, instance.clone(), tasks);
         let (serving, changing) = Default::default();
         let replicated = Arc::new(Self {
             instance,
             settings: settings.clone(),
             serving,
             changing,
-            own_admin,
+            local_admin,
             tasks: tasks.clone(),
         });
         tasks.spawn(replicated.clone().follow_role());
-        let own = replicated.clone();
+        let this = replicated.clone();
         tasks.spawn(async move {
             loop {
                 tokio::select! {
-                    Some(passed) = passed.recv() => own.tasks.spawn(own.clone().take_passed(passed)),
-                    () = own.instance.reload.notified() => own.reload().await,
+                    Some(passed) = passed.recv() => this.tasks.spawn(this.clone().take_passed(passed)),
+                    () = this.instance.reload.notified() => this.reload().await,
                 }
             }
         });
         Ok((replicated, address))
     }
 
+    /// Opens a broker each time that this instance becomes the leader, and cancels it afterwards.
     async fn follow_role(self: Arc<Self>) {
         let mut roles = self.instance.role();
         while let Ok(Role::Leading(store)) =
@@ -101,7 +122,7 @@ impl Replicated {
         let _changing = self.changing.lock().await;
         let broker =
             tokio::task::block_in_place(|| Broker::open(store.clone(), self.settings.config()))?;
-        store.journal().committed(store.journal().submit([], Pace::Prompt)).await?;
+        store.journal().committed(store.journal().submit([], Urgency::Immediate)).await?;
         let serving = Serving::start(
             broker,
             &self.settings,
@@ -119,7 +140,7 @@ impl Replicated {
     pub async fn reload(&self) {
         let _changing = self.changing.lock().await;
         match self.serving() {
-            Some(serving) => _ = serving.admin.reload().await,
+            Some(serving) => serving.admin.reload().await,
             None => _ = self.settings.reload(|_| ()).await,
         }
     }
@@ -130,6 +151,7 @@ impl Replicated {
         }
     }
 
+    /// Serves a connection here or passes it to the leader, and tries again until `LEADER_TIMEOUT`.
     async fn dispatch(self: Arc<Self>, service: Service, mut accepted: Accepted) {
         if let Service::Admin(_) = service {
             let mut stream = BufReader::new(accepted.stream);
@@ -137,17 +159,17 @@ impl Replicated {
             let is_probe = admin::is_probe(start);
             accepted.stream = Stream::Right(Box::new(stream));
             if is_probe {
-                return drop(self.own_admin.send(accepted).await);
+                return drop(self.local_admin.send(accepted).await);
             }
         }
         let (deadline, label, mut refusal) =
-            (Instant::now() + HOLD_TIME, service.label(&self.settings.config()), None);
+            (Instant::now() + LEADER_TIMEOUT, service.label(&self.settings.config()), None);
         while Instant::now() < deadline {
             let role = self.instance.role().borrow().clone();
             let unserved = match (self.serving(), role) {
                 (Some(serving), Role::Leading(_)) => serving.serve(service, accepted).await.err(),
                 (_, Role::Following(leader)) => {
-                    self.instance.pass(&leader, &label, accepted).await.err().map(
+                    self.instance.forward(&leader, &label, accepted).await.err().map(
                         |(accepted, problem)| {
                             refusal =
                                 Some(format!("the leader {leader} did not take it: {problem}"));
@@ -163,45 +185,52 @@ impl Replicated {
         }
         refusal.inspect(|refusal| tracing::warn!(address = %accepted.peer.address, "a connection is closed: {refusal}"));
         if let Service::Admin(_) = service {
-            let _ = self.own_admin.send(accepted).await;
+            let _ = self.local_admin.send(accepted).await;
         }
     }
 
-    /// The other instance's listener has admitted it, and this one's must too.
-    async fn take_passed(self: Arc<Self>, Passed { listener, mut accepted, answer }: Passed) {
+    /// Serves a connection that another instance has passed on. That instance's listener has
+    /// admitted the connection, and this instance's listener of the same name must admit it too.
+    async fn take_passed(
+        self: Arc<Self>,
+        ForwardedConnection { listener, mut accepted, answer }: ForwardedConnection,
+    ) {
         let config = self.settings.config();
-        let own = Service::all(&config).find(|(service, _)| service.label(&config) == listener);
-        let outcome = match (own, self.serving()) {
-            (None, _) => Err(format!("its file has no such listener: {listener}")),
-            (_, None) => Err("it is not serving".into()),
-            (Some((_, own)), _) if !own.hosts.admits(Some(accepted.peer.address.ip())) => {
-                Err("the address is not in its host access list".into())
+        let found = Service::all(&config).find(|(service, _)| service.label(&config) == listener);
+        let outcome = match (found, self.serving()) {
+            (None, _) => Err(NotServed::NoSuchListener(listener)),
+            (_, None) => Err(NotServed::NotServing),
+            (Some((_, local)), _) if !local.hosts.admits(Some(accepted.peer.address.ip())) => {
+                Err(NotServed::HostRefused)
             }
-            (Some((_, own)), _)
+            (Some((_, local)), _)
                 if accepted.peer.names.is_none()
-                    && own.tls.as_ref().is_some_and(|tls| tls.requires_certificate()) =>
+                    && local.tls.as_ref().is_some_and(|tls| tls.requires_certificate()) =>
             {
-                Err("its listener requires a certificate".into())
+                Err(NotServed::NoCertificate)
             }
-            (Some((service, own)), Some(serving)) => {
-                accepted.peer.is_local &= own.is_loopback();
-                serving.serve(service, accepted).await.map_err(|_| "it is not serving".into())
+            (Some((service, local)), Some(serving)) => {
+                accepted.peer.is_local &= local.is_loopback();
+                serving.serve(service, accepted).await.map_err(|_| NotServed::NotServing)
             }
         };
-        let _ = answer.send(outcome);
+        let _ = answer.send(outcome.map_err(|refusal| refusal.to_string()));
     }
 
+    /// Stops the instance. A leader first commits what it has accepted, and transfers its
+    /// leadership.
     pub async fn stop(&self) -> Result<(), StoreError> {
         if let Some(serving) = self.serving() {
             serving.stop().await;
             let (journal, mut roles) = (serving.broker.store().journal(), self.instance.role());
-            let hand_over = async {
-                journal.committed(journal.submit([], Pace::Prompt)).await.ok()?;
-                let heir = self.instance.as_leader(|node| node.hand_over(None)).ok()?;
-                tracing::info!("handing the leadership to the instance {heir}");
+            let transfer = async {
+                journal.committed(journal.submit([], Urgency::Immediate)).await.ok()?;
+                let transferee =
+                    self.instance.as_leader(|node| node.transfer_leadership(None)).ok()?;
+                tracing::info!("handing the leadership to the instance {transferee}");
                 roles.wait_for(|role| matches!(role, Role::Following(_))).await.ok().map(drop)
             };
-            let _ = timeout(HANDOVER_TIME, hand_over).await;
+            let _ = timeout(TRANSFER_TIMEOUT, transfer).await;
         }
         self.instance.stop();
         self.instance.ended().await

@@ -10,23 +10,26 @@ use tokio::sync::mpsc;
 use crate::admin::{Admin, Settings};
 use crate::broker::Broker;
 use crate::config::Service;
-use crate::listen::{Accepted, Incoming};
-use crate::message::Millis;
+use crate::message::Now;
 use crate::network::{Links, Network};
-use crate::protocol::{amqp, grpc, mqtt};
+use crate::protocol::{amqp, grpc, mqtt, smqp};
 use crate::replica::Instance;
 use crate::store::StoreError;
 use crate::tasks::Tasks;
+use crate::transport::listen::{Accepted, Incoming};
 
 const UPKEEP_PAUSE: Duration = Duration::from_millis(250);
+/// The shortest pause, which is the one while the broker has more background work to do.
 const BUSY_UPKEEP_PAUSE: Duration = Duration::from_millis(5);
 /// How long clients get to take their last acknowledgements.
 const STOP_GRACE: Duration = Duration::from_secs(2);
 
+/// A broker, with the tasks that bring it clients, other routers and administrators.
 pub struct Serving {
     pub broker: Arc<Broker>,
-    pub admin: Arc<Admin>,
-    entrances: BTreeMap<Service, mpsc::Sender<Accepted>>,
+    pub admin: Admin,
+    /// Where each listener's connections go.
+    handlers: BTreeMap<Service, mpsc::Sender<Accepted>>,
     tasks: Tasks,
 }
 
@@ -42,60 +45,65 @@ impl Serving {
         links.set_connectors(&config.routing.connectors);
         let admin = Admin::start(broker.clone(), links.clone(), settings.clone(), instance, &tasks);
         let serve = |(service, _)| {
-            let (entrance, incoming): (_, Incoming) = mpsc::channel(64);
+            let (handler, incoming): (_, Incoming) = mpsc::channel(64);
             match service {
-                Service::Grpc(_) => grpc::serve(incoming, &broker, &tasks),
+                Service::Grpc(_) => grpc::serve(incoming, &broker.clients, &tasks),
                 Service::Mqtt(index) => {
-                    mqtt::serve(incoming, &config.mqtt.listeners[index], &broker, &tasks)
+                    mqtt::serve(incoming, &config.mqtt.listeners[index], &broker.clients, &tasks)
                 }
                 Service::Amqp(index) => {
-                    amqp::serve(incoming, &config.amqp.listeners[index], &broker, &tasks)
+                    amqp::serve(incoming, &config.amqp.listeners[index], &broker.clients, &tasks)
+                }
+                Service::Smqp(index) => {
+                    smqp::serve(incoming, &config.jms.listeners[index], &broker.clients, &tasks)
                 }
                 Service::Admin(_) => admin.serve(incoming, &tasks),
                 Service::Routing(index) => {
                     links.listen(incoming, config.routing.listeners[index].password.clone())
                 }
             }
-            (service, entrance)
+            (service, handler)
         };
-        let entrances = Service::all(&config).map(serve).collect();
-        tasks.spawn(keep_up(broker.clone()));
-        Self { broker, admin, entrances, tasks }
+        let handlers = Service::all(&config).map(serve).collect();
+        tasks.spawn(run_upkeep(broker.clone()));
+        Self { broker, admin, handlers, tasks }
     }
 
-    /// It comes back if this has stopped.
+    /// Hands a connection to its protocol. If serving has stopped, the connection is returned.
     pub async fn serve(&self, service: Service, accepted: Accepted) -> Result<(), Accepted> {
-        match self.entrances.get(&service).filter(|_| !self.tasks.is_stopping()) {
-            Some(entrance) => entrance.send(accepted).await.map_err(|unsent| unsent.0),
+        match self.handlers.get(&service).filter(|_| !self.tasks.is_stopping()) {
+            Some(handler) => handler.send(accepted).await.map_err(|unsent| unsent.0),
             None => Err(accepted),
         }
     }
 
-    /// Sends the clients away.
+    /// Disconnects the clients in good order.
     pub async fn stop(&self) {
         self.tasks.stop(STOP_GRACE).await;
     }
 
+    /// Tells every task to stop, and does not wait.
     pub fn cancel(&self) {
         self.tasks.cancel();
     }
 }
 
-async fn keep_up(broker: Arc<Broker>) {
+/// Drives the broker's background work, on a thread that may block.
+async fn run_upkeep(broker: Arc<Broker>) {
     loop {
-        let (own, span) = (broker.clone(), tracing::Span::current());
+        let (shared, span) = (broker.clone(), tracing::Span::current());
         let step =
-            tokio::task::spawn_blocking(move || span.in_scope(|| own.upkeep(Millis::now()))).await;
+            tokio::task::spawn_blocking(move || span.in_scope(|| shared.upkeep(Now::read()))).await;
         if let Ok(Err(error)) = &step
             && *error != StoreError::NotLeader
         {
             tracing::error!("cannot reclaim messages: {error}");
         }
-        tokio::time::sleep(if matches!(step, Ok(Ok(true))) {
-            BUSY_UPKEEP_PAUSE
-        } else {
-            UPKEEP_PAUSE
-        })
-        .await;
+        let pause = broker.alarm().take_pause().min(UPKEEP_PAUSE);
+        tokio::time::sleep(BUSY_UPKEEP_PAUSE).await;
+        if !matches!(step, Ok(Ok(true))) {
+            let rung = std::future::poll_fn(|context| broker.alarm().poll_rung(context.waker()));
+            let _ = tokio::time::timeout(pause.saturating_sub(BUSY_UPKEEP_PAUSE), rung).await;
+        }
     }
 }

@@ -5,31 +5,39 @@
 
 use std::cmp::Ordering;
 
+use super::ids::IdHeader;
 use super::syntax::{Arithmetic, Comparison, Expr, Identifier};
 use crate::message::{Field, Message, Value};
 
-pub fn truth(expr: &Expr, message: &Message<'_>) -> Option<bool> {
-    let each = |operand| truth(operand, message);
-    let test_text = |subject, test: &dyn Fn(&str) -> bool| match look_up(subject, message) {
+/// A message that a selector is tried on, and how often it has been delivered before.
+pub struct Candidate<'m, 'a> {
+    pub message: &'m Message<'a>,
+    pub redeliveries: u32,
+}
+
+/// The value of a condition: true, false or unknown.
+pub fn truth(expr: &Expr, candidate: &Candidate<'_, '_>) -> Option<bool> {
+    let each = |operand| truth(operand, candidate);
+    let test_text = |subject, test: &dyn Fn(&str) -> bool| match look_up(subject, candidate) {
         Value::Null => None,
         Value::Text(text) => Some(test(text)),
         _ => Some(false),
     };
     match expr {
-        Expr::Or(operands) => decided_by(true, operands.iter().map(each)),
-        Expr::And(operands) => decided_by(false, operands.iter().map(each)),
+        Expr::Or(operands) => any(operands.iter().map(each)),
+        Expr::And(operands) => all(operands.iter().map(each)),
         Expr::Not(operand) => each(operand).map(|truth| !truth),
         Expr::Compare(comparison, operands) => {
-            compare(value(&operands[0], message), *comparison, value(&operands[1], message))
+            compare(value(&operands[0], candidate), *comparison, value(&operands[1], candidate))
         }
         Expr::Between { operands, negated } => {
-            let [subject, low, high] = operands.each_ref().map(|operand| value(operand, message));
+            let [subject, low, high] = operands.each_ref().map(|operand| value(operand, candidate));
             let tests = match negated {
                 false => [(Comparison::GreaterOrEqual, low), (Comparison::LessOrEqual, high)],
                 true => [(Comparison::Less, low), (Comparison::Greater, high)],
             };
             let results = tests.into_iter().map(|(test, bound)| compare(subject, test, bound));
-            decided_by(*negated, results)
+            if *negated { any(results) } else { all(results) }
         }
         Expr::In { subject, choices, negated } => {
             test_text(subject, &|text| choices.contains(text) != *negated)
@@ -37,11 +45,18 @@ pub fn truth(expr: &Expr, message: &Message<'_>) -> Option<bool> {
         Expr::Like { subject, pattern, negated } => {
             test_text(subject, &|text| pattern.matches(text) != *negated)
         }
+        Expr::IdIn { header, choices, negated } => {
+            id(*header, candidate.message).map(|id| choices.contains(id) != *negated)
+        }
+        Expr::IdLike { header, pattern, negated } => id(*header, candidate.message).map(|id| {
+            let matches_as_sent = str::from_utf8(id).is_ok_and(|text| pattern.matches(text));
+            (matches_as_sent || pattern.matches(&header.jms_spelling(id))) != *negated
+        }),
         Expr::IsNull { subject, negated } => {
-            Some(matches!(look_up(subject, message), Value::Null) != *negated)
+            Some(matches!(look_up(subject, candidate), Value::Null) != *negated)
         }
         Expr::Bool(flag) => Some(*flag),
-        Expr::Identifier(identifier) => match look_up(identifier, message) {
+        Expr::Identifier(identifier) => match look_up(identifier, candidate) {
             Value::Bool(flag) => Some(flag),
             _ => None,
         },
@@ -49,7 +64,20 @@ pub fn truth(expr: &Expr, message: &Message<'_>) -> Option<bool> {
     }
 }
 
-/// OR when `decisive` is true, AND when it is false.
+/// Three-valued OR.
+#[inline]
+fn any(operands: impl Iterator<Item = Option<bool>>) -> Option<bool> {
+    decided_by(true, operands)
+}
+
+/// Three-valued AND.
+#[inline]
+fn all(operands: impl Iterator<Item = Option<bool>>) -> Option<bool> {
+    decided_by(false, operands)
+}
+
+/// Stops at the first operand that equals `decisive`. Failing that, an unknown operand makes the
+/// result unknown.
 fn decided_by(decisive: bool, operands: impl Iterator<Item = Option<bool>>) -> Option<bool> {
     let mut result = Some(!decisive);
     for operand in operands {
@@ -62,46 +90,51 @@ fn decided_by(decisive: bool, operands: impl Iterator<Item = Option<bool>>) -> O
     result
 }
 
-fn value<'a>(expr: &'a Expr, message: &Message<'a>) -> Value<'a> {
+fn value<'a>(expr: &'a Expr, candidate: &Candidate<'_, 'a>) -> Value<'a> {
     match expr {
         Expr::Int(number) => Value::Int(*number),
         Expr::Float(number) => Value::Float(*number),
         Expr::Text(text) => Value::Text(text),
-        Expr::Identifier(identifier) => look_up(identifier, message),
+        Expr::Identifier(identifier) => look_up(identifier, candidate),
         Expr::Calculate(first, rest) => {
-            rest.iter().fold(value(first, message), |left, (operator, right)| {
-                calculate(left, *operator, value(right, message)).unwrap_or(Value::Null)
+            rest.iter().fold(value(first, candidate), |left, (operator, right)| {
+                calculate(left, *operator, value(right, candidate)).unwrap_or(Value::Null)
             })
         }
-        _ => truth(expr, message).map_or(Value::Null, Value::Bool),
+        _ => truth(expr, candidate).map_or(Value::Null, Value::Bool),
     }
 }
 
-fn look_up<'a>(identifier: &Identifier, message: &Message<'a>) -> Value<'a> {
+fn id<'a>(header: IdHeader, message: &Message<'a>) -> Option<&'a [u8]> {
+    message.fields().find_map(|field| match (header, field) {
+        (IdHeader::Message, Field::Id(text)) => Some(text.as_bytes()),
+        (IdHeader::Correlation, Field::CorrelationId(bytes)) => Some(bytes),
+        _ => None,
+    })
+}
+
+/// The value of a header or property, which is `Null` if the message lacks it.
+fn look_up<'a>(identifier: &Identifier, candidate: &Candidate<'_, 'a>) -> Value<'a> {
+    let message = candidate.message;
     let found = match identifier {
         Identifier::Property(name) => message.property(name),
         Identifier::DeliveryMode if message.class.persistent => Some(Value::Text("PERSISTENT")),
         Identifier::DeliveryMode => Some(Value::Text("NON_PERSISTENT")),
         Identifier::Priority => Some(Value::Int(message.class.priority.get().into())),
         Identifier::Timestamp => Some(Value::Int(message.time.0 as i64)),
-        Identifier::Expiration => {
-            Some(Value::Int(message.expiry.unless_never().unwrap_or(0) as i64))
-        }
-        Identifier::MessageId | Identifier::CorrelationId | Identifier::Type => {
-            message.fields().find_map(|field| match (identifier, field) {
-                (Identifier::MessageId, Field::Id(text))
-                | (Identifier::Type, Field::Type(text)) => Some(Value::Text(text)),
-                (Identifier::CorrelationId, Field::CorrelationId(bytes)) => {
-                    Some(str::from_utf8(bytes).map_or(Value::Bytes(bytes), Value::Text))
-                }
-                _ => None,
-            })
-        }
+        Identifier::Expiration => Some(Value::Int(message.expiry.as_finite().unwrap_or(0) as i64)),
+        Identifier::DeliveryCount => Some(Value::Int(i64::from(candidate.redeliveries) + 1)),
+        Identifier::Id(header) => id(*header, message)
+            .map(|bytes| str::from_utf8(bytes).map_or(Value::Bytes(bytes), Value::Text)),
+        Identifier::Type => message.fields().find_map(|field| match field {
+            Field::Type(text) => Some(Value::Text(text)),
+            _ => None,
+        }),
     };
     found.unwrap_or(Value::Null)
 }
 
-fn promoted(value: Value<'_>) -> Option<f64> {
+fn as_float(value: Value<'_>) -> Option<f64> {
     match value {
         Value::Int(number) => Some(number as f64),
         Value::Float(number) => Some(number),
@@ -120,7 +153,7 @@ fn calculate<'a>(left: Value<'_>, operator: Arithmetic, right: Value<'_>) -> Opt
             Arithmetic::Divide => left.wrapping_div(right),
         }));
     }
-    let (left, right) = (promoted(left)?, promoted(right)?);
+    let (left, right) = (as_float(left)?, as_float(right)?);
     Some(Value::Float(match operator {
         Arithmetic::Add => left + right,
         Arithmetic::Subtract => left - right,
@@ -140,7 +173,7 @@ fn compare(left: Value<'_>, comparison: Comparison, right: Value<'_>) -> Option<
             });
         }
         (Value::Int(left), Value::Int(right)) => Some(left.cmp(&right)),
-        _ => match (promoted(left), promoted(right)) {
+        _ => match (as_float(left), as_float(right)) {
             (Some(left), Some(right)) => left.partial_cmp(&right),
             _ => return Some(false),
         },

@@ -1,6 +1,6 @@
 //! Cuts a selector into tokens. Literals and identifiers follow Java, as JMS prescribes.
 
-use super::Fault;
+use super::error::SyntaxError;
 
 const KEYWORDS: [&str; 11] =
     ["NULL", "TRUE", "FALSE", "NOT", "AND", "OR", "BETWEEN", "LIKE", "IN", "IS", "ESCAPE"];
@@ -12,19 +12,36 @@ pub enum Token<'a> {
     Fixed(&'static str),
     Identifier(&'a str),
     Text(String),
-    /// Wider than a value, because `-9223372036854775808` is a sign and a number.
+    /// Wider than `i64`, because `-9223372036854775808` is read as a sign and a positive number.
     Int(i128),
     Float(f64),
     End,
 }
 
+#[derive(Debug, thiserror::Error)]
+enum LexError {
+    #[error("write <> for \"not equal\" and NOT for negation")]
+    ExclamationMark,
+    #[error("strings take plain single quotes, as in 'text'")]
+    WrongQuotes,
+    #[error("write AND or OR")]
+    LogicalSymbol,
+    #[error("{0:?} has no meaning here")]
+    UnknownCharacter(char),
+    #[error("this string has no closing quote")]
+    UnclosedString,
+    #[error("{0} is not a valid number")]
+    BadNumber(String),
+}
+
 /// Each token with its byte offset. The last is [`Token::End`].
-pub(super) fn tokens(text: &str) -> Result<Vec<(usize, Token<'_>)>, Fault> {
+pub(super) fn tokens(text: &str) -> Result<Vec<(usize, Token<'_>)>, SyntaxError> {
     let mut tokens = Vec::new();
     let mut rest = text.trim_start();
     while !rest.is_empty() {
         let offset = text.len() - rest.len();
-        let (token, length) = token(rest).map_err(|problem| Fault(offset, problem))?;
+        let (token, length) =
+            token(rest).map_err(|error| SyntaxError(offset, error.to_string()))?;
         tokens.push((offset, token));
         rest = rest[length..].trim_start();
     }
@@ -36,7 +53,8 @@ fn is_word_part(c: char) -> bool {
     c.is_alphanumeric() || c == '_' || c == '$'
 }
 
-fn token(text: &str) -> Result<(Token<'_>, usize), String> {
+/// Reads the token at the start of `text`, and returns it with its length in bytes.
+fn token(text: &str) -> Result<(Token<'_>, usize), LexError> {
     let is_digit = |c: char| c.is_ascii_digit();
     if text.strip_prefix('.').unwrap_or(text).starts_with(is_digit) {
         return number(text);
@@ -53,19 +71,17 @@ fn token(text: &str) -> Result<(Token<'_>, usize), String> {
         return Ok((Token::Fixed(symbol), symbol.len()));
     }
     Err(match text.chars().next().unwrap_or_default() {
-        '!' => "write <> for \"not equal\" and NOT for negation".into(),
-        '"' | '‘' | '’' | '“' | '”' => {
-            "strings take plain single quotes, as in 'text'".into()
-        }
-        '&' | '|' => "write AND or OR".into(),
-        other => format!("{other:?} has no meaning here"),
+        '!' => LexError::ExclamationMark,
+        '"' | '‘' | '’' | '“' | '”' => LexError::WrongQuotes,
+        '&' | '|' => LexError::LogicalSymbol,
+        other => LexError::UnknownCharacter(other),
     })
 }
 
-fn string(text: &str) -> Result<(Token<'_>, usize), String> {
+fn string(text: &str) -> Result<(Token<'_>, usize), LexError> {
     let mut end = 1;
     loop {
-        end += text[end..].find('\'').ok_or("this string has no closing quote")? + 1;
+        end += text[end..].find('\'').ok_or(LexError::UnclosedString)? + 1;
         if !text[end..].starts_with('\'') {
             return Ok((Token::Text(text[1..end - 1].replace("''", "'")), end));
         }
@@ -73,7 +89,7 @@ fn string(text: &str) -> Result<(Token<'_>, usize), String> {
     }
 }
 
-fn number(text: &str) -> Result<(Token<'_>, usize), String> {
+fn number(text: &str) -> Result<(Token<'_>, usize), LexError> {
     let is_hex = text.starts_with("0x") || text.starts_with("0X");
     let mut previous = ' ';
     let ends = |c: char| {
@@ -95,5 +111,5 @@ fn number(text: &str) -> Result<(Token<'_>, usize), String> {
     } else {
         digits.parse().ok().map(Token::Int)
     };
-    Ok((token.ok_or_else(|| format!("{literal} is not a valid number"))?, literal.len()))
+    Ok((token.ok_or_else(|| LexError::BadNumber(literal.into()))?, literal.len()))
 }

@@ -1,39 +1,38 @@
-//! JMS 2.0 message selectors (section 3.8.1 of the JMS specification). No I/O.
+//! JMS 2.0 message selectors (section 3.8.1 of the JMS specification). It does no I/O.
 //!
-//! A selector that parses cannot fail later: whatever has no answer for a message is *unknown*,
-//! and only *true* selects.
+//! A selector that parses cannot fail later. An expression that has no value for a message is
+//! *unknown*, and only *true* selects the message.
+//!
+//! `lexer` cuts the text into tokens, `parser` builds the tree that `syntax` defines, and
+//! `evaluate` runs that tree on a message. [`ids`] has the two spellings of message ids.
 
+mod error;
 mod evaluate;
+pub mod ids;
 mod lexer;
 mod parser;
 mod syntax;
 #[cfg(test)]
 mod tests;
 
+pub use error::SelectorError;
+pub use parser::MAX_SELECTOR_DEPTH;
+
 use crate::message::Message;
+use error::SyntaxError;
 
 pub const MAX_SELECTOR_BYTES: usize = 64 * 1024;
-pub const MAX_SELECTOR_DEPTH: usize = 64;
 
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("bad selector at position {position}: {problem}")]
-pub struct SelectorError {
-    /// Counted in characters, from 1.
-    pub position: usize,
-    pub problem: String,
-}
-
-/// A problem and the byte offset at which it lies.
-struct Fault(usize, String);
-
+/// A parsed selector. Two are equal if their texts are.
 #[derive(Clone, Debug)]
 pub struct Selector {
     text: String,
     condition: syntax::Expr,
+    uses_delivery_count: bool,
 }
 
 impl Selector {
-    /// `None` for blank text, which JMS takes as no selector.
+    /// Returns `None` for blank text, which JMS takes as no selector.
     pub fn parse(text: &str) -> Result<Option<Self>, SelectorError> {
         if text.len() > MAX_SELECTOR_BYTES {
             let problem = format!("it has {} bytes; the limit is {MAX_SELECTOR_BYTES}", text.len());
@@ -43,8 +42,10 @@ impl Selector {
             return Ok(None);
         }
         match parser::parse(text) {
-            Ok(condition) => Ok(Some(Self { text: text.trim().to_owned(), condition })),
-            Err(Fault(offset, problem)) => {
+            Ok((condition, uses_delivery_count)) => {
+                Ok(Some(Self { text: text.trim().to_owned(), condition, uses_delivery_count }))
+            }
+            Err(SyntaxError(offset, problem)) => {
                 Err(SelectorError { position: text[..offset].chars().count() + 1, problem })
             }
         }
@@ -54,8 +55,22 @@ impl Selector {
         &self.text
     }
 
+    /// Whether it selects a message for its first delivery.
     pub fn selects(&self, message: &Message<'_>) -> bool {
-        evaluate::truth(&self.condition, message) == Some(true)
+        self.selects_redelivery(message, 0)
+    }
+
+    /// Whether it selects a message that has been delivered `redeliveries` times before, and whose
+    /// `JMSXDeliveryCount` is therefore one more than that.
+    pub fn selects_redelivery(&self, message: &Message<'_>, redeliveries: u32) -> bool {
+        evaluate::truth(&self.condition, &evaluate::Candidate { message, redeliveries })
+            == Some(true)
+    }
+
+    /// Whether it names `JMSXDeliveryCount`, so that its answer for a message can change with each
+    /// redelivery.
+    pub fn uses_delivery_count(&self) -> bool {
+        self.uses_delivery_count
     }
 }
 

@@ -1,11 +1,15 @@
-//! Recursive descent over the JMS grammar, refusing what could never have the right type.
+//! A recursive-descent parser for the JMS grammar. It also refuses an expression whose type is
+//! wrong for every message, such as `a < 'x'`.
 
 use std::collections::HashSet;
 
+use super::error::SyntaxError;
+use super::ids::is_jms_pattern;
 use super::lexer::{Token, tokens};
 use super::syntax::{Arithmetic, Comparison, Expr, Identifier, Kind};
-use super::{Fault, MAX_SELECTOR_DEPTH};
 use crate::topic::Like;
+
+pub const MAX_SELECTOR_DEPTH: usize = 64;
 
 const COMPARISONS: [(&str, Comparison); 6] = [
     ("=", Comparison::Equal),
@@ -16,11 +20,13 @@ const COMPARISONS: [(&str, Comparison); 6] = [
     (">=", Comparison::GreaterOrEqual),
 ];
 
-pub(super) fn parse(text: &str) -> Result<Expr, Fault> {
-    let mut parser = Parser { tokens: tokens(text)?, next: 0, depth: 0 };
+/// Returns the condition, and whether it names `JMSXDeliveryCount`.
+pub(super) fn parse(text: &str) -> Result<(Expr, bool), SyntaxError> {
+    let mut parser =
+        Parser { tokens: tokens(text)?, next: 0, depth: 0, uses_delivery_count: false };
     let condition = parser.typed(Kind::Condition, Parser::disjunction)?;
     match parser.peek() {
-        Token::End => Ok(condition),
+        Token::End => Ok((condition, parser.uses_delivery_count)),
         _ => Err(parser.expected("AND, OR or the end")),
     }
 }
@@ -29,13 +35,14 @@ struct Parser<'a> {
     tokens: Vec<(usize, Token<'a>)>,
     next: usize,
     depth: usize,
+    uses_delivery_count: bool,
 }
 
-type Parsed = Result<Expr, Fault>;
+type Parsed = Result<Expr, SyntaxError>;
 
 fn require(kind: Kind, expr: Expr, offset: usize) -> Parsed {
     match expr.kind() {
-        Some(found) if found != kind => Err(Fault(
+        Some(found) if found != kind => Err(SyntaxError(
             offset,
             format!("expected {}, found {}", kind.described(), found.described()),
         )),
@@ -52,6 +59,7 @@ impl<'a> Parser<'a> {
         self.tokens[self.next].0
     }
 
+    /// Consumes the next token if it is this keyword or symbol.
     fn eat(&mut self, fixed: &'static str) -> bool {
         let found = *self.peek() == Token::Fixed(fixed);
         self.next += usize::from(found);
@@ -62,11 +70,11 @@ impl<'a> Parser<'a> {
         choices.iter().find(|(fixed, _)| self.eat(fixed)).map(|(_, meaning)| *meaning)
     }
 
-    fn expect(&mut self, fixed: &'static str) -> Result<(), Fault> {
+    fn expect(&mut self, fixed: &'static str) -> Result<(), SyntaxError> {
         if self.eat(fixed) { Ok(()) } else { Err(self.expected(fixed)) }
     }
 
-    fn expected(&self, what: &str) -> Fault {
+    fn expected(&self, what: &str) -> SyntaxError {
         let found = match self.peek() {
             Token::Fixed("NULL") => "NULL (write IS NULL to test for it)",
             Token::Fixed(text) | Token::Identifier(text) => text,
@@ -74,17 +82,19 @@ impl<'a> Parser<'a> {
             Token::Int(_) | Token::Float(_) => "a number",
             Token::End => "the end",
         };
-        Fault(self.offset(), format!("expected {what}, found {found}"))
+        SyntaxError(self.offset(), format!("expected {what}, found {found}"))
     }
 
+    /// Parses by `rule`, and requires the result to be of this kind.
     fn typed(&mut self, kind: Kind, rule: fn(&mut Self) -> Parsed) -> Parsed {
         let offset = self.offset();
         require(kind, rule(self)?, offset)
     }
 
+    /// Parses by `rule` one level deeper. The limit on depth protects the stack.
     fn nested(&mut self, rule: impl FnOnce(&mut Self) -> Parsed) -> Parsed {
         if self.depth == MAX_SELECTOR_DEPTH {
-            return Err(Fault(
+            return Err(SyntaxError(
                 self.offset(),
                 format!("nested more than {MAX_SELECTOR_DEPTH} deep"),
             ));
@@ -138,11 +148,14 @@ impl<'a> Parser<'a> {
             } else {
                 [require(Kind::Number, left, offset)?, self.typed(Kind::Number, Self::sum)?]
             };
-            return Ok(Expr::Compare(comparison, Box::new(operands)));
+            return Ok(Expr::comparison(comparison, operands));
         }
         let subject = |keyword: &str| match &left {
             Expr::Identifier(identifier) => Ok(identifier.clone()),
-            _ => Err(Fault(offset, format!("{keyword} needs a property or header on its left"))),
+            _ => Err(SyntaxError(
+                offset,
+                format!("{keyword} needs a property or header on its left"),
+            )),
         };
         if self.eat("IS") {
             let negated = self.eat("NOT");
@@ -151,9 +164,9 @@ impl<'a> Parser<'a> {
         }
         let negated = self.eat("NOT");
         if self.eat("IN") {
-            Ok(Expr::In { subject: subject("IN")?, choices: self.choices()?, negated })
+            Ok(Expr::membership(subject("IN")?, self.choices()?, negated))
         } else if self.eat("LIKE") {
-            Ok(Expr::Like { subject: subject("LIKE")?, pattern: self.pattern()?, negated })
+            self.like(subject("LIKE")?, negated)
         } else if self.eat("BETWEEN") {
             let value = require(Kind::Number, left, offset)?;
             let low = self.typed(Kind::Number, Self::sum)?;
@@ -167,13 +180,13 @@ impl<'a> Parser<'a> {
         }
     }
 
-    fn string(&mut self) -> Result<String, Fault> {
+    fn string(&mut self) -> Result<String, SyntaxError> {
         let Token::Text(text) = self.peek().clone() else { return Err(self.expected("a string")) };
         self.next += 1;
         Ok(text)
     }
 
-    fn choices(&mut self) -> Result<HashSet<String>, Fault> {
+    fn choices(&mut self) -> Result<HashSet<String>, SyntaxError> {
         self.expect("(")?;
         let mut choices = HashSet::from([self.string()?]);
         while self.eat(",") {
@@ -183,16 +196,24 @@ impl<'a> Parser<'a> {
         Ok(choices)
     }
 
-    fn pattern(&mut self) -> Result<Like, Fault> {
+    fn like(&mut self, subject: Identifier, negated: bool) -> Parsed {
         let offset = self.offset();
-        let pattern = self.string()?;
+        let text = self.string()?;
         let mut escape = None;
         if self.eat("ESCAPE") {
             let offset = self.offset();
             let one = self.string()?.parse::<char>();
-            escape = Some(one.map_err(|_| Fault(offset, "ESCAPE takes one character".into()))?);
+            escape =
+                Some(one.map_err(|_| SyntaxError(offset, "ESCAPE takes one character".into()))?);
         }
-        Like::with_escape(&pattern, escape).map_err(|error| Fault(offset, error.to_string()))
+        let pattern = Like::with_escape(&text, escape)
+            .map_err(|error| SyntaxError(offset, error.to_string()))?;
+        Ok(match subject {
+            Identifier::Id(header) if is_jms_pattern(&text) => {
+                Expr::IdLike { header, pattern, negated }
+            }
+            _ => Expr::Like { subject, pattern, negated },
+        })
     }
 
     fn sum(&mut self) -> Parsed {
@@ -230,7 +251,7 @@ impl<'a> Parser<'a> {
     }
 
     fn integer(&mut self, value: i128) -> Parsed {
-        let too_large = || Fault(self.offset(), format!("{value} does not fit in 64 bits"));
+        let too_large = || SyntaxError(self.offset(), format!("{value} does not fit in 64 bits"));
         let value = value.try_into().map_err(|_| too_large())?;
         self.next += 1;
         Ok(Expr::Int(value))
@@ -251,6 +272,7 @@ impl<'a> Parser<'a> {
             Token::Identifier(name) => Expr::Identifier(Identifier::new(name)),
             _ => return Err(self.expected("a value")),
         };
+        self.uses_delivery_count |= matches!(expr, Expr::Identifier(Identifier::DeliveryCount));
         self.next += 1;
         Ok(expr)
     }

@@ -1,7 +1,9 @@
-//! A parsed selector. Chains of one operator are lists, so only nesting makes the tree deep.
+//! The syntax tree of a selector. A chain of operators such as `a OR b OR c` is one list, so only
+//! nesting makes the tree deep.
 
 use std::collections::HashSet;
 
+use super::ids::IdHeader;
 use crate::topic::Like;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -22,15 +24,16 @@ pub enum Arithmetic {
     Divide,
 }
 
+/// A JMS header, or a property by its name.
 #[derive(Clone, Debug)]
 pub enum Identifier {
     DeliveryMode,
     Priority,
-    MessageId,
+    Id(IdHeader),
     Timestamp,
     Expiration,
-    CorrelationId,
     Type,
+    DeliveryCount,
     Property(String),
 }
 
@@ -39,11 +42,12 @@ impl Identifier {
         match name {
             "JMSDeliveryMode" => Self::DeliveryMode,
             "JMSPriority" => Self::Priority,
-            "JMSMessageID" => Self::MessageId,
+            "JMSMessageID" => Self::Id(IdHeader::Message),
             "JMSTimestamp" => Self::Timestamp,
             "JMSExpiration" => Self::Expiration,
-            "JMSCorrelationID" => Self::CorrelationId,
+            "JMSCorrelationID" => Self::Id(IdHeader::Correlation),
             "JMSType" => Self::Type,
+            "JMSXDeliveryCount" => Self::DeliveryCount,
             _ => Self::Property(name.to_owned()),
         }
     }
@@ -77,6 +81,19 @@ pub enum Expr {
         pattern: Like,
         negated: bool,
     },
+    /// `=`, `<>` or IN, between an id and strings. `choices` holds every id that the strings stand
+    /// for.
+    IdIn {
+        header: IdHeader,
+        choices: HashSet<Vec<u8>>,
+        negated: bool,
+    },
+    /// LIKE on an id, with a pattern that is also tried on the id's JMS spelling.
+    IdLike {
+        header: IdHeader,
+        pattern: Like,
+        negated: bool,
+    },
     IsNull {
         subject: Identifier,
         negated: bool,
@@ -102,7 +119,28 @@ impl Kind {
 }
 
 impl Expr {
-    /// `None` for an identifier, whose type the message decides.
+    pub fn comparison(comparison: Comparison, operands: [Self; 2]) -> Self {
+        match (comparison, &operands) {
+            (
+                Comparison::Equal | Comparison::NotEqual,
+                [Self::Identifier(Identifier::Id(header)), Self::Text(text)]
+                | [Self::Text(text), Self::Identifier(Identifier::Id(header))],
+            ) => Self::IdIn {
+                header: *header,
+                choices: header.meanings(text).collect(),
+                negated: comparison == Comparison::NotEqual,
+            },
+            _ => Self::Compare(comparison, Box::new(operands)),
+        }
+    }
+
+    pub fn membership(subject: Identifier, choices: HashSet<String>, negated: bool) -> Self {
+        let Identifier::Id(header) = subject else { return Self::In { subject, choices, negated } };
+        let choices = choices.iter().flat_map(|choice| header.meanings(choice)).collect();
+        Self::IdIn { header, choices, negated }
+    }
+
+    /// Returns `None` for an identifier, whose type depends on the message.
     pub fn kind(&self) -> Option<Kind> {
         match self {
             Self::Identifier(_) => None,

@@ -1,16 +1,18 @@
+//! Tests of selectors against the JMS specification, and against a model of three-valued logic.
+
 use proptest::prelude::*;
 
 use super::*;
-use crate::message::{BatchBuilder, Class, Draft, Field, Millis, Value};
+use crate::message::{Batch, BatchBuilder, Class, Field, MessageDraft, Millis, Value};
 use crate::testing::seeded;
 use crate::topic::TopicBuf;
 
-/// True, false or unknown, told apart as a user would: by the selector and by its negation.
+/// Whether a selector is true, false or unknown, found by trying both it and its negation.
 fn outcome(text: &str, fields: &[Field<'_>]) -> Option<bool> {
     let topic = TopicBuf::dotted("t").unwrap();
-    let draft = Draft::new(topic.as_topic(), Class::from_code(15).unwrap(), b"");
+    let draft = MessageDraft::new(topic.as_topic(), Class::from_code(15).unwrap(), b"");
     let mut builder = BatchBuilder::default();
-    builder.push(&Draft { fields, time: Millis(1000), ..draft });
+    builder.push(&MessageDraft { fields, time: Millis(1000), ..draft });
     let batch = builder.finish();
     let selects = |text: &str| Selector::parse(text).unwrap().unwrap().selects(&batch.get(0));
     match (selects(text), selects(&format!("NOT ({text})"))) {
@@ -20,6 +22,54 @@ fn outcome(text: &str, fields: &[Field<'_>]) -> Option<bool> {
             Some(plain)
         }
     }
+}
+
+#[test]
+fn an_id_matches_as_it_was_sent_and_as_a_jms_client_spells_it() {
+    let text = [Field::Id("m7"), Field::CorrelationId(b"c7")];
+    let binary = [Field::Id("ID:AMQP_BINARY:01AB"), Field::CorrelationId(&[1, 0xab])];
+    let escaped = [Field::Id("ID:AMQP_ULONG:x"), Field::CorrelationId(b"ID:AMQP_ULONG:x")];
+    let cases: [(&[Field<'_>], &str, Option<bool>); 19] = [
+        (&text, "JMSMessageID = 'm7' AND JMSMessageID = 'ID:AMQP_NO_PREFIX:m7'", Some(true)),
+        (&text, "'ID:AMQP_NO_PREFIX:c7' = JMSCorrelationID", Some(true)),
+        (&text, "JMSMessageID IN ('x', 'ID:AMQP_NO_PREFIX:m7')", Some(true)),
+        (&text, "JMSMessageID LIKE 'ID:%7' AND JMSMessageID LIKE 'm_'", Some(true)),
+        (&text, "JMSMessageID <> 'ID:AMQP_NO_PREFIX:m7'", Some(false)),
+        (&text, "JMSMessageID = 'ID:AMQP_NO_PREFIX:c7'", Some(false)),
+        (&text, "JMSMessageID LIKE '%AMQP%'", Some(false)),
+        (&text, "JMSCorrelationID LIKE 'ID:%'", Some(false)),
+        (&binary, "JMSMessageID = 'ID:AMQP_BINARY:01AB'", Some(true)),
+        (&binary, "JMSCorrelationID = 'ID:AMQP_BINARY:01AB'", Some(true)),
+        (&binary, "JMSCorrelationID LIKE 'ID:AMQP_BINARY:01%'", Some(true)),
+        (&binary, "JMSCorrelationID <> 'c7' AND JMSCorrelationID NOT IN ('c7')", Some(true)),
+        (&binary, "JMSCorrelationID = 'ID:AMQP_BINARY:01'", Some(false)),
+        (&binary, "JMSCorrelationID = 'ID:AMQP_BINARY:01A'", Some(false)),
+        (&escaped, "JMSMessageID = 'ID:AMQP_STRING:ID:AMQP_ULONG:x'", Some(true)),
+        (&escaped, "JMSCorrelationID = 'ID:AMQP_STRING:ID:AMQP_ULONG:x'", Some(true)),
+        (&[], "JMSMessageID = 'ID:AMQP_NO_PREFIX:'", None),
+        (&[], "JMSCorrelationID NOT IN ('c7')", None),
+        (&[], "JMSMessageID LIKE 'ID:%'", None),
+    ];
+    for (fields, selector, expected) in cases {
+        assert_eq!(outcome(selector, fields), expected, "{selector}");
+    }
+}
+
+#[test]
+fn the_delivery_count_starts_at_one_and_is_not_the_publishers_to_set() {
+    let topic = TopicBuf::dotted("t").unwrap();
+    let fields = &[Field::Property("JMSXDeliveryCount", Value::Int(3))];
+    let batch = Batch::from(&MessageDraft {
+        fields,
+        ..MessageDraft::new(topic.as_topic(), Class::default(), b"")
+    });
+    let parse = |text| Selector::parse(text).unwrap().unwrap();
+    let (first, third) = (parse("JMSXDeliveryCount = 1"), parse("JMSXDeliveryCount - 1 = 2"));
+    assert!(first.selects(&batch.get(0)) && !third.selects(&batch.get(0)));
+    assert!(!first.selects_redelivery(&batch.get(0), 2));
+    assert!(third.selects_redelivery(&batch.get(0), 2));
+    assert!(first.uses_delivery_count() && third.uses_delivery_count());
+    assert!(!parse("note = 'JMSXDeliveryCount'").uses_delivery_count());
 }
 
 #[test]

@@ -2,6 +2,9 @@
 //!
 //! A block exists exactly as long as an entry refers to it, and a queue's totals are exactly those
 //! of its entries. Mutations for a queue that is gone do nothing.
+//!
+//! The totals and counts here are read from disk, where they may be damaged. So nothing asserts
+//! them: a total that is too low stops at zero, and a missing reference is a [`StoreError`].
 
 use std::collections::BTreeMap;
 
@@ -9,13 +12,14 @@ use bytes::Bytes;
 
 use super::engine::{Engine, Write};
 use super::error::StoreError;
+use super::ids::{EntryId, QueueId};
 use super::key::{Key, Space};
-use super::mutation::{Append, Mutation, Place, QueueId, Seq, Settle};
+use super::mutation::{Append, Mutation, Settle};
 use super::record::{
-    BandState, EntryRecord, Garbage, HeldShare, Holders, Holding, QueueState, Totals,
+    BlockRef, BlockRefs, EntryRecord, Garbage, QueueState, ShareRefs, SubqueueState, Totals,
 };
 use super::table::Table;
-use crate::message::{Batch, Class, Millis, Ranges};
+use crate::message::{Batch, Class, Millis, Ranges, Seq};
 
 /// How many entries one `Collect` frees, so that it does not hold up the group.
 const COLLECT_ENTRIES: usize = 1024;
@@ -23,6 +27,7 @@ const COLLECT_ENTRIES: usize = 1024;
 const THIN_RATIO: u64 = 3;
 const THIN_MIN_BYTES: u64 = 1024;
 
+/// The writes that `mutations` come to, on the store as it is now.
 pub fn writes(
     engine: &dyn Engine,
     mutations: &[Mutation],
@@ -33,8 +38,9 @@ pub fn writes(
         totals: engine.required(&Key::new(Space::Totals))?,
         queues: Table::new(engine),
         entries: Table::new(engine),
-        holders: Table::new(engine),
+        refs: Table::new(engine),
         blocks: BTreeMap::new(),
+        records: BTreeMap::new(),
         writes: Vec::new(),
     };
     applier.totals.next_seq = next_seq.0;
@@ -42,13 +48,19 @@ pub fn writes(
     Ok(applier.into_writes())
 }
 
+/// The records that a group has changed so far, over the engine's.
 struct Applier<'a> {
     engine: &'a dyn Engine,
     totals: Totals,
     queues: Table<'a, QueueState>,
     entries: Table<'a, EntryRecord>,
-    holders: Table<'a, Holders>,
+    refs: Table<'a, BlockRefs>,
+    /// In this map and the next, `None` deletes the key.
     blocks: BTreeMap<Key, Option<Bytes>>,
+    /// The broker's and the network's records. They are in key order, so that deleting a range
+    /// visits only the keys in it.
+    records: BTreeMap<Key, Option<Bytes>>,
+    /// The writes that no later mutation of the group needs to read.
     writes: Vec<Write>,
 }
 
@@ -57,8 +69,9 @@ impl Applier<'_> {
         self.writes.push(Write::record(Key::new(Space::Totals), &self.totals));
         self.writes.extend(self.queues.into_writes());
         self.writes.extend(self.entries.into_writes());
-        self.writes.extend(self.holders.into_writes());
-        self.writes.extend(self.blocks.into_iter().map(|(key, block)| Write(key, block)));
+        self.writes.extend(self.refs.into_writes());
+        let values = self.records.into_iter().chain(self.blocks);
+        self.writes.extend(values.map(|(key, value)| Write(key, value)));
         self.writes
     }
 
@@ -68,25 +81,21 @@ impl Applier<'_> {
 
     fn apply(&mut self, mutation: &Mutation) -> Result<(), StoreError> {
         match mutation {
-            Mutation::Put(key, value) => self.writes.push(Write(key.clone(), Some(value.clone()))),
-            Mutation::Delete(key) => self.writes.push(Write(key.clone(), None)),
-            Mutation::DeleteBelow(key) => {
-                let keys = key.clone().all_below();
-                self.writes.retain(|Write(key, _)| !keys.contains(key));
-                self.writes.extend(
-                    self.engine
-                        .scan(keys, usize::MAX)?
-                        .into_iter()
-                        .map(|(key, _)| Write(key, None)),
-                );
+            Mutation::Put(key, value) => _ = self.records.insert(key.clone(), Some(value.clone())),
+            Mutation::Delete(key) => _ = self.records.insert(key.clone(), None),
+            Mutation::DeletePrefix(key) => {
+                let keys = key.clone().prefix_range();
+                self.records.extract_if(keys.clone(), |_, _| true).for_each(drop);
+                let stored = self.engine.scan(keys, usize::MAX)?;
+                self.records.extend(stored.into_iter().map(|(key, _)| (key, None)));
             }
             Mutation::DefineQueue(id, definition) => {
                 self.queue(*id)?.get_or_insert_default();
                 self.writes.push(Write(Key::queue(*id), Some(definition.clone())));
             }
             Mutation::DeleteQueue(id) => {
-                for band in self.queue(*id)?.take().unwrap_or_default().bands {
-                    self.leave_as_garbage(*id, &band)?;
+                for subqueue in self.queue(*id)?.take().unwrap_or_default().subqueues {
+                    self.mark_as_garbage(*id, &subqueue)?;
                 }
                 self.writes.push(Write(Key::queue(*id), None));
             }
@@ -94,19 +103,19 @@ impl Applier<'_> {
             Mutation::Settle(settle) => self.settle(settle)?,
             Mutation::Discard(id, class) => {
                 let state = self.queue(*id)?.as_mut();
-                if let Some(band) = state.and_then(|state| take_band(state, *class)) {
-                    self.leave_as_garbage(*id, &band)?;
+                if let Some(subqueue) = state.and_then(|state| take_subqueue(state, *class)) {
+                    self.mark_as_garbage(*id, &subqueue)?;
                 }
             }
             Mutation::Attach(id) => {
                 self.queue(*id)?.iter_mut().for_each(|state| state.attached = true)
             }
-            Mutation::Detach(id, doubtful) => {
+            Mutation::Detach(id, in_doubt) => {
                 if let Some(state) = self.queue(*id)? {
                     state.attached = false;
-                    for &(class, count) in doubtful {
-                        if let Some(index) = state.band_index(class) {
-                            state.bands[index].doubtful = count;
+                    for &(class, count) in in_doubt {
+                        if let Some(index) = state.subqueue_index(class) {
+                            state.subqueues[index].in_doubt = count;
                         }
                     }
                 }
@@ -118,130 +127,136 @@ impl Applier<'_> {
 
     fn append(&mut self, append: &Append) -> Result<(), StoreError> {
         let block_bytes = append.block.len() as u64;
-        let sole = matches!(&append.shares[..], [only] if only.queues.len() == 1 && only.bytes == block_bytes);
-        let mut holders = Holders { block_bytes, ..Holders::default() };
+        let is_exclusive = matches!(&append.shares[..], [only] if only.queues.len() == 1 && only.bytes == block_bytes);
+        let mut refs = BlockRefs { block_bytes, ..BlockRefs::default() };
         for (index, share) in (0..).zip(&append.shares) {
             let entry = EntryRecord {
                 root: append.root,
                 positions: share.positions.to_bounds(),
                 settled: Vec::new(),
-                expiry: share.earliest_expiry.unless_never(),
-                holding: Some(if sole {
-                    Holding::Sole(block_bytes)
+                expiry: share.earliest_expiry.as_finite(),
+                block_ref: Some(if is_exclusive {
+                    BlockRef::Exclusive(block_bytes)
                 } else {
-                    Holding::Share(index)
+                    BlockRef::Shared(index)
                 }),
             };
             let mut queues = 0;
             for &queue in &share.queues {
                 let Some(state) = self.queue(queue)? else { continue };
-                let band = band_for(state, append.class, append.seq);
-                band.end = (append.seq + append.count).0;
-                band.count += u64::from(share.positions.count());
-                band.bytes += share.bytes;
-                let place = Place { queue, class: append.class, seq: append.seq };
-                self.index_expiry(place, entry.expiry, Some(Bytes::new()));
-                self.entries.insert_new(Key::entry(place), entry.clone());
+                let subqueue = subqueue_or_new(state, append.class, append.seq);
+                subqueue.end = (append.seq + append.count).0;
+                subqueue.count += u64::from(share.positions.count());
+                subqueue.bytes += share.bytes;
+                let entry_id = EntryId { queue, class: append.class, seq: append.seq };
+                self.write_expiry_index(entry_id, entry.expiry, Some(Bytes::new()));
+                self.entries.insert_new(Key::entry(entry_id), entry.clone());
                 queues += 1;
             }
-            holders.wanted_bytes += if queues > 0 { share.bytes } else { 0 };
-            holders.shares.push(HeldShare {
-                queues,
-                bytes: share.bytes,
-                positions: entry.positions,
-            });
+            refs.referenced_bytes += if queues > 0 { share.bytes } else { 0 };
+            refs.shares.push(ShareRefs { queues, bytes: share.bytes, positions: entry.positions });
         }
-        if holders.wanted_bytes == 0 {
+        if refs.referenced_bytes == 0 {
             return Ok(());
         }
         self.blocks.insert(Key::block(append.root, append.seq), Some(append.block.clone()));
         self.totals.block_bytes += block_bytes;
-        if !sole {
-            self.holders.insert_new(Key::holders(append.seq), holders);
+        if !is_exclusive {
+            self.refs.insert_new(Key::block_refs(append.seq), refs);
             self.shrink_block(append.root, append.seq)?;
         }
         Ok(())
     }
 
     fn settle(&mut self, settle: &Settle) -> Result<(), StoreError> {
-        let place = settle.place;
-        let Some(state) = self.queues.slot(Key::queue_state(place.queue))? else { return Ok(()) };
-        let index = state.band_index(place.class);
-        let Some(index) = index.filter(|&index| state.bands[index].head <= place.seq.0) else {
+        let entry_id = settle.entry_id;
+        let Some(state) = self.queues.slot(Key::queue_state(entry_id.queue))? else {
             return Ok(());
         };
-        let Some(entry) = self.entries.slot(Key::entry(place))? else { return Ok(()) };
+        let index = state.subqueue_index(entry_id.class);
+        let Some(index) = index.filter(|&index| state.subqueues[index].head <= entry_id.seq.0)
+        else {
+            return Ok(());
+        };
+        let Some(entry) = self.entries.slot(Key::entry(entry_id))? else { return Ok(()) };
         let before = Ranges::from_bounds(&entry.settled);
         let settled: Ranges = before.iter().chain(settle.positions.iter()).collect();
         entry.settled = settled.to_bounds();
 
-        let band = &mut state.bands[index];
-        band.count = band.count.saturating_sub((settled.count() - before.count()).into());
-        band.bytes = band.bytes.saturating_sub(settle.bytes);
-        band.head = band.head.max(settle.floor.0);
-        if band.count == 0 {
-            state.bands.remove(index);
+        let subqueue = &mut state.subqueues[index];
+        subqueue.count = subqueue.count.saturating_sub((settled.count() - before.count()).into());
+        subqueue.bytes = subqueue.bytes.saturating_sub(settle.bytes);
+        subqueue.head = subqueue.head.max(settle.floor.0);
+        if subqueue.count == 0 {
+            state.subqueues.remove(index);
         }
         if settled.count() >= Ranges::from_bounds(&entry.positions).count() {
-            return self.remove_entry(place);
+            return self.remove_entry(entry_id);
         }
         if let Some(next) = settle.next_expiry {
-            let indexed = std::mem::replace(&mut entry.expiry, next.unless_never());
-            self.index_expiry(place, indexed, None);
-            self.index_expiry(place, next.unless_never(), Some(Bytes::new()));
+            let indexed = std::mem::replace(&mut entry.expiry, next.as_finite());
+            self.write_expiry_index(entry_id, indexed, None);
+            self.write_expiry_index(entry_id, next.as_finite(), Some(Bytes::new()));
         }
         Ok(())
     }
 
-    fn index_expiry(&mut self, place: Place, time: Option<u64>, value: Option<Bytes>) {
-        self.writes.extend(time.map(|time| Write(Key::expiry(Millis(time), place), value)));
+    /// Adds an entry's row to the expiry index, or deletes the row if `value` is `None`. It does
+    /// nothing if `time` is `None`.
+    fn write_expiry_index(&mut self, entry_id: EntryId, time: Option<u64>, value: Option<Bytes>) {
+        self.writes.extend(time.map(|time| Write(Key::expiry(Millis(time), entry_id), value)));
     }
 
-    fn remove_entry(&mut self, place: Place) -> Result<(), StoreError> {
-        let Some(entry) = self.entries.slot(Key::entry(place))?.take() else { return Ok(()) };
-        self.index_expiry(place, entry.expiry, None);
-        let malformed = || Key::entry(place).malformed();
-        match entry.holding.ok_or_else(malformed)? {
-            Holding::Sole(bytes) => {
-                self.replace_block(Key::block(entry.root, place.seq), bytes, None)
+    /// Deletes an entry, and releases its reference to its block.
+    fn remove_entry(&mut self, entry_id: EntryId) -> Result<(), StoreError> {
+        let Some(entry) = self.entries.slot(Key::entry(entry_id))?.take() else { return Ok(()) };
+        self.write_expiry_index(entry_id, entry.expiry, None);
+        let malformed = || Key::entry(entry_id).malformed();
+        match entry.block_ref.ok_or_else(malformed)? {
+            BlockRef::Exclusive(bytes) => {
+                self.replace_block(Key::block(entry.root, entry_id.seq), bytes, None)
             }
-            Holding::Share(index) => {
-                let holders =
-                    self.holders.slot(Key::holders(place.seq))?.as_mut().ok_or_else(malformed)?;
-                let share = holders.shares.get_mut(index as usize).ok_or_else(malformed)?;
+            BlockRef::Shared(index) => {
+                let refs = self
+                    .refs
+                    .slot(Key::block_refs(entry_id.seq))?
+                    .as_mut()
+                    .ok_or_else(malformed)?;
+                let share = refs.shares.get_mut(index as usize).ok_or_else(malformed)?;
                 share.queues = share.queues.checked_sub(1).ok_or_else(malformed)?;
                 if share.queues == 0 {
-                    holders.wanted_bytes =
-                        holders.wanted_bytes.saturating_sub(std::mem::take(share).bytes);
-                    self.shrink_block(entry.root, place.seq)?;
+                    refs.referenced_bytes =
+                        refs.referenced_bytes.saturating_sub(std::mem::take(share).bytes);
+                    self.shrink_block(entry.root, entry_id.seq)?;
                 }
             }
         }
         Ok(())
     }
 
-    /// Deletes a shared block that nobody wants, and thins one of which little is wanted: a durable
-    /// that selects one message in a thousand must not pin the rest.
+    /// Deletes a shared block that no entry refers to. If entries refer to only a little of it, it
+    /// rewrites the block without the rest: a durable that selects one message in a thousand must
+    /// not keep the others on disk.
     fn shrink_block(&mut self, root: u32, seq: Seq) -> Result<(), StoreError> {
         let key = Key::block(root, seq);
-        let slot = self.holders.slot(Key::holders(seq))?;
-        let Some(holders) = slot else { return Ok(()) };
-        let old_bytes = holders.block_bytes;
-        let unwanted_bytes = old_bytes.saturating_sub(holders.wanted_bytes);
-        if holders.wanted_bytes == 0 {
+        let slot = self.refs.slot(Key::block_refs(seq))?;
+        let Some(refs) = slot else { return Ok(()) };
+        let old_bytes = refs.block_bytes;
+        let unreferenced_bytes = old_bytes.saturating_sub(refs.referenced_bytes);
+        if refs.referenced_bytes == 0 {
             *slot = None;
             self.replace_block(key, old_bytes, None);
-        } else if unwanted_bytes >= THIN_MIN_BYTES.max(THIN_RATIO * holders.wanted_bytes) {
+        } else if unreferenced_bytes >= THIN_MIN_BYTES.max(THIN_RATIO * refs.referenced_bytes) {
             let block = match self.blocks.get(&key) {
                 Some(block) => block.clone(),
                 None => self.engine.get(&key)?,
             };
             let mut keep = Ranges::default();
-            for share in holders.shares.iter().filter(|share| share.queues > 0) {
+            for share in refs.shares.iter().filter(|share| share.queues > 0) {
                 Ranges::from_bounds(&share.positions).iter().for_each(|range| keep.insert(range));
             }
             let thinned = Batch::thin(&block.ok_or_else(|| key.malformed())?, &keep)?;
-            holders.block_bytes = thinned.len() as u64;
+            refs.block_bytes = thinned.len() as u64;
             self.replace_block(key, old_bytes, Some(thinned.into()));
         }
         Ok(())
@@ -253,28 +268,34 @@ impl Applier<'_> {
         self.blocks.insert(key, block);
     }
 
-    fn leave_as_garbage(&mut self, queue: QueueId, band: &BandState) -> Result<(), StoreError> {
-        let backlog = band.backlog()?;
-        let key = Key::garbage(Place { queue, class: backlog.class, seq: backlog.seqs.end });
-        self.writes.push(Write::record(key, &Garbage { from: band.head }));
+    /// Leaves a subqueue's entries for [`Self::collect`] to free.
+    fn mark_as_garbage(
+        &mut self,
+        queue: QueueId,
+        subqueue: &SubqueueState,
+    ) -> Result<(), StoreError> {
+        let backlog = subqueue.backlog()?;
+        let key = Key::garbage(EntryId { queue, class: backlog.class, seq: backlog.seqs.end });
+        self.writes.push(Write::record(key, &Garbage { from: subqueue.head }));
         Ok(())
     }
 
-    /// Reads only garbage left by earlier groups, all of whose entries are in the engine.
+    /// Frees up to [`COLLECT_ENTRIES`] entries. It reads only the garbage of earlier groups, all of
+    /// whose entries are in the engine.
     fn collect(&mut self) -> Result<(), StoreError> {
         let mut allowance = COLLECT_ENTRIES;
         for (key, garbage) in
-            self.engine.records::<Garbage>(Key::new(Space::Garbage).all_below(), allowance)?
+            self.engine.records::<Garbage>(Key::new(Space::Garbage).prefix_range(), allowance)?
         {
-            let end = key.entry_place()?;
-            let from = Key::entry(Place { seq: Seq(garbage.from), ..end });
+            let end = key.entry_id()?;
+            let from = Key::entry(EntryId { seq: Seq(garbage.from), ..end });
             let entries = self.engine.scan(from..Key::entry(end), allowance)?;
             allowance -= entries.len();
             let mut next = end.seq;
             for (key, _) in entries {
-                let place = key.entry_place()?;
-                self.remove_entry(place)?;
-                next = place.seq + 1;
+                let entry_id = key.entry_id()?;
+                self.remove_entry(entry_id)?;
+                next = entry_id.seq + 1;
             }
             if allowance == 0 {
                 self.writes.push(Write::record(key, &Garbage { from: next.0 }));
@@ -286,18 +307,18 @@ impl Applier<'_> {
     }
 }
 
-fn take_band(state: &mut QueueState, class: Class) -> Option<BandState> {
-    state.band_index(class).map(|index| state.bands.remove(index))
+fn take_subqueue(state: &mut QueueState, class: Class) -> Option<SubqueueState> {
+    state.subqueue_index(class).map(|index| state.subqueues.remove(index))
 }
 
-fn band_for(state: &mut QueueState, class: Class, head: Seq) -> &mut BandState {
-    let index = state.band_index(class).unwrap_or_else(|| {
-        state.bands.push(BandState {
+fn subqueue_or_new(state: &mut QueueState, class: Class, head: Seq) -> &mut SubqueueState {
+    let index = state.subqueue_index(class).unwrap_or_else(|| {
+        state.subqueues.push(SubqueueState {
             class: class.code().into(),
             head: head.0,
-            ..BandState::default()
+            ..SubqueueState::default()
         });
-        state.bands.len() - 1
+        state.subqueues.len() - 1
     });
-    &mut state.bands[index]
+    &mut state.subqueues[index]
 }

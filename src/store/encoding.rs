@@ -1,21 +1,23 @@
-//! A group of mutations as an entry of a replicated log. The tags are part of the store's format.
+//! Encodes a group of mutations as an entry of the Raft log. The tags are part of the store's
+//! format.
 
 use bytes::Bytes;
 use prost::Message;
 
 use super::engine::{Engine, Write};
 use super::error::StoreError;
+use super::ids::{EntryId, QueueId};
 use super::journal::Group;
 use super::key::Key;
-use super::mutation::{Append, Mutation, Place, QueueId, Seq, Settle, Share};
-use crate::message::{Class, Millis, Ranges};
+use super::mutation::{Append, Mutation, Settle, Share};
+use crate::message::{Class, Millis, Ranges, Seq};
 
 #[derive(Clone, Message)]
 struct GroupRecord {
     #[prost(uint64, tag = "1")]
     next_seq: u64,
     #[prost(message, repeated, tag = "2")]
-    mutations: Vec<Record>,
+    mutations: Vec<MutationRecord>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, prost::Enumeration)]
@@ -23,7 +25,7 @@ struct GroupRecord {
 enum Kind {
     Put = 0,
     Delete = 1,
-    DeleteBelow = 2,
+    DeletePrefix = 2,
     DefineQueue = 3,
     DeleteQueue = 4,
     Append = 5,
@@ -34,9 +36,9 @@ enum Kind {
     Collect = 10,
 }
 
-/// Each kind uses the fields that its mutation has.
+/// Any mutation. Each kind uses only the fields that it needs.
 #[derive(Clone, Message)]
-struct Record {
+struct MutationRecord {
     #[prost(enumeration = "Kind", tag = "1")]
     kind: i32,
     #[prost(bytes = "vec", tag = "2")]
@@ -54,14 +56,14 @@ struct Record {
     count: u32,
     #[prost(fixed32, tag = "8")]
     root: u32,
-    /// An append's shares, or as one with no queue what is settled.
+    /// An append's shares. A settle has one, with no queues, for the messages that it removes.
     #[prost(message, repeated, tag = "9")]
     shares: Vec<ShareRecord>,
     #[prost(uint64, tag = "10")]
     floor: u64,
-    /// By class.
+    /// A detach's counts, by class.
     #[prost(btree_map = "uint32, uint64", tag = "11")]
-    doubtful: std::collections::BTreeMap<u32, u64>,
+    in_doubt: std::collections::BTreeMap<u32, u64>,
 }
 
 #[derive(Clone, Message)]
@@ -76,14 +78,14 @@ struct ShareRecord {
     queues: Vec<u64>,
 }
 
-impl From<Mutation> for Record {
+impl From<Mutation> for MutationRecord {
     fn from(mutation: Mutation) -> Self {
         let of = |kind: Kind| Self { kind: kind.into(), ..Self::default() };
         let code = |class: Class| u32::from(class.code());
         match mutation {
             Mutation::Put(key, value) => Self { key: key.0, value, ..of(Kind::Put) },
             Mutation::Delete(key) => Self { key: key.0, ..of(Kind::Delete) },
-            Mutation::DeleteBelow(key) => Self { key: key.0, ..of(Kind::DeleteBelow) },
+            Mutation::DeletePrefix(key) => Self { key: key.0, ..of(Kind::DeletePrefix) },
             Mutation::DefineQueue(id, value) => {
                 Self { queue: id.0, value, ..of(Kind::DefineQueue) }
             }
@@ -92,7 +94,7 @@ impl From<Mutation> for Record {
                 let shares = shares.into_iter().map(|share| ShareRecord {
                     positions: share.positions.to_bounds(),
                     bytes: share.bytes,
-                    expiry: share.earliest_expiry.unless_never(),
+                    expiry: share.earliest_expiry.as_finite(),
                     queues: share.queues.iter().map(|id| id.0).collect(),
                 });
                 Self {
@@ -105,17 +107,17 @@ impl From<Mutation> for Record {
                     ..of(Kind::Append)
                 }
             }
-            Mutation::Settle(Settle { place, positions, bytes, floor, next_expiry }) => {
+            Mutation::Settle(Settle { entry_id, positions, bytes, floor, next_expiry }) => {
                 let share = ShareRecord {
                     positions: positions.to_bounds(),
                     bytes,
-                    expiry: next_expiry.map(|own| own.0),
+                    expiry: next_expiry.map(|time| time.0),
                     queues: Vec::new(),
                 };
                 Self {
-                    queue: place.queue.0,
-                    class: code(place.class),
-                    seq: place.seq.0,
+                    queue: entry_id.queue.0,
+                    class: code(entry_id.class),
+                    seq: entry_id.seq.0,
                     shares: vec![share],
                     floor: floor.0,
                     ..of(Kind::Settle)
@@ -125,24 +127,25 @@ impl From<Mutation> for Record {
                 Self { queue: id.0, class: code(class), ..of(Kind::Discard) }
             }
             Mutation::Attach(id) => Self { queue: id.0, ..of(Kind::Attach) },
-            Mutation::Detach(id, doubtful) => {
-                let doubtful =
-                    doubtful.into_iter().map(|(class, count)| (code(class), count)).collect();
-                Self { queue: id.0, doubtful, ..of(Kind::Detach) }
+            Mutation::Detach(id, in_doubt) => {
+                let in_doubt =
+                    in_doubt.into_iter().map(|(class, count)| (code(class), count)).collect();
+                Self { queue: id.0, in_doubt, ..of(Kind::Detach) }
             }
             Mutation::Collect => of(Kind::Collect),
         }
     }
 }
 
-impl Record {
-    fn read(mut self) -> Option<Mutation> {
+impl MutationRecord {
+    /// Returns `None` for a record that this version does not understand.
+    fn into_mutation(mut self) -> Option<Mutation> {
         let (queue, class, seq) =
             (QueueId(self.queue), Class::from_code(self.class)?, Seq(self.seq));
         Some(match Kind::try_from(self.kind).ok()? {
             Kind::Put => Mutation::Put(Key(self.key), self.value),
             Kind::Delete => Mutation::Delete(Key(self.key)),
-            Kind::DeleteBelow => Mutation::DeleteBelow(Key(self.key)),
+            Kind::DeletePrefix => Mutation::DeletePrefix(Key(self.key)),
             Kind::DefineQueue => Mutation::DefineQueue(queue, self.value),
             Kind::DeleteQueue => Mutation::DeleteQueue(queue),
             Kind::Append => {
@@ -163,10 +166,10 @@ impl Record {
             }
             Kind::Settle => {
                 let ShareRecord { positions, bytes, expiry, .. } = self.shares.pop()?;
-                let (place, positions) =
-                    (Place { queue, class, seq }, Ranges::from_bounds(&positions));
+                let (entry_id, positions) =
+                    (EntryId { queue, class, seq }, Ranges::from_bounds(&positions));
                 Mutation::Settle(Settle {
-                    place,
+                    entry_id,
                     positions,
                     bytes,
                     floor: Seq(self.floor),
@@ -176,11 +179,11 @@ impl Record {
             Kind::Discard => Mutation::Discard(queue, class),
             Kind::Attach => Mutation::Attach(queue),
             Kind::Detach => {
-                let doubtful = self
-                    .doubtful
+                let in_doubt = self
+                    .in_doubt
                     .into_iter()
                     .map(|(code, count)| Some((Class::from_code(code)?, count)));
-                Mutation::Detach(queue, doubtful.collect::<Option<_>>()?)
+                Mutation::Detach(queue, in_doubt.collect::<Option<_>>()?)
             }
             Kind::Collect => Mutation::Collect,
         })
@@ -188,17 +191,18 @@ impl Record {
 }
 
 impl Group {
-    /// Takes its mutations out. It is never empty.
+    /// Takes the mutations out of the group and encodes them. The result is never empty.
     pub fn encode(&mut self) -> Vec<u8> {
-        let mutations = std::mem::take(&mut self.mutations).into_iter().map(Record::from);
+        let mutations = std::mem::take(&mut self.mutations).into_iter().map(MutationRecord::from);
         GroupRecord { next_seq: self.next_seq.0, mutations: mutations.collect() }.encode_to_vec()
     }
 }
 
-/// What an encoded group comes to, on a store that has had every group before it.
+/// The writes that an encoded group comes to. `engine` must have had every earlier group applied.
 pub fn writes_of(engine: &dyn Engine, encoded: Bytes) -> Result<Vec<Write>, StoreError> {
     let group = GroupRecord::decode(encoded)?;
-    let mutations: Option<Vec<_>> = group.mutations.into_iter().map(Record::read).collect();
+    let mutations: Option<Vec<_>> =
+        group.mutations.into_iter().map(MutationRecord::into_mutation).collect();
     let mutations = mutations.ok_or(StoreError::NewerFormat(super::FORMAT + 1))?;
     super::apply::writes(engine, &mutations, Seq(group.next_seq))
 }

@@ -1,4 +1,5 @@
-//! What the store needs of a key-value database: RocksDB in a router, a map in a simulation.
+//! What the store needs of a key-value database. That is RocksDB in a router, and a map in a
+//! simulation.
 
 use std::ops::Range;
 use std::path::Path;
@@ -18,11 +19,14 @@ impl Write {
     }
 }
 
+/// An ordered key-value database with atomic writes.
 pub trait Engine: Send + Sync {
     fn get(&self, key: &Key) -> Result<Option<Bytes>, StoreError>;
 
-    /// Records in key order, up to `limit` or until they have `max_bytes`. A range that starts
-    /// among the blocks, or among an instance's own records, finds only those; any other, neither.
+    /// Reads records in key order, until it has `limit` records or `max_bytes` bytes.
+    ///
+    /// Blocks, an instance's own records and all other records are three separate sets. A range
+    /// finds only records of the set in which it starts.
     fn page(
         &self,
         keys: Range<Key>,
@@ -34,25 +38,42 @@ pub trait Engine: Send + Sync {
         self.page(keys, limit, usize::MAX)
     }
 
-    /// Gives `each` every record but the instance's own, as they are at one moment, for as long
-    /// as it returns `true`. It may take its time, and may write.
+    /// Passes every replicated record to `each`, from one consistent snapshot, until `each` returns
+    /// `false`. `each` may be slow, and may write to the engine.
     fn export(&self, each: &mut dyn FnMut(Key, Bytes) -> bool) -> Result<(), StoreError>;
 
-    /// Makes all the writes, in order, or none, and returns once they would survive a crash.
+    /// Makes all the writes atomically and in order, and returns once they would survive a crash.
     fn write(&self, writes: Vec<Write>) -> Result<(), StoreError>;
 
-    /// As `write`, but a crash can take it back, with all that follows it, until the next `write`.
+    /// Like `write`, but it syncs even if the engine has been told not to.
+    fn write_synced(&self, writes: Vec<Write>) -> Result<(), StoreError> {
+        self.write(writes)
+    }
+
+    /// Like `write`, but until the next `write` a crash can undo it, together with all later
+    /// writes.
     fn write_unsynced(&self, writes: Vec<Write>) -> Result<(), StoreError>;
 
-    /// Makes `folder`, which does not exist, hold the database as it is at one moment.
+    /// Puts a consistent copy of the database in `folder`, which must not exist yet.
     fn checkpoint(&self, _folder: &Path) -> Result<(), StoreError> {
         Err(StoreError::Io("this store has no files".into()))
+    }
+
+    /// Roughly the size of all records other than blocks and the instance's own, or 0 if the engine
+    /// cannot tell.
+    fn record_bytes(&self) -> Result<u64, StoreError> {
+        Ok(0)
     }
 
     /// Whether there is space for more messages.
     fn has_room(&self) -> bool;
 
-    /// Frees space, given the size of the blocks that are still wanted.
+    /// How much can be written before [`Self::has_room`] turns `false`, if the engine can tell.
+    fn spare_bytes(&self) -> u64 {
+        if self.has_room() { u64::MAX } else { 0 }
+    }
+
+    /// Frees disk space. `live_bytes` is the size of the blocks that entries still refer to.
     fn maintain(&self, live_bytes: u64) -> Result<(), StoreError>;
 
     /// Called after the last write. It cuts a running `maintain` short.
@@ -64,6 +85,7 @@ impl dyn Engine + '_ {
         Ok(self.get(key)?.map(R::decode).transpose()?)
     }
 
+    /// Reads a record that must exist. If it does not, the store is damaged.
     pub(super) fn required<R: prost::Message + Default>(&self, key: &Key) -> Result<R, StoreError> {
         self.record(key)?.ok_or_else(|| key.malformed())
     }
@@ -79,14 +101,14 @@ impl dyn Engine + '_ {
             .collect()
     }
 
-    /// Takes the records of one kind out page by page, and writes what `instead` makes of each. It
-    /// does not sync.
+    /// Deletes all records of one kind, page by page, and makes the write that `instead` returns
+    /// for each. It does not sync.
     pub fn drain(
         &self,
         space: Space,
         instead: impl Fn(&Key, Bytes) -> Option<Write>,
     ) -> Result<(), StoreError> {
-        let mut keys = Key::new(space).all_below();
+        let mut keys = Key::new(space).prefix_range();
         loop {
             let page = self.page(keys.clone(), usize::MAX, 1 << 20)?;
             let Some((last, _)) = page.last() else { return Ok(()) };
@@ -102,12 +124,13 @@ impl dyn Engine + '_ {
         self.drain(space, |_, _| None)
     }
 
+    /// Whether there are no records, other than blocks and the instance's own.
     pub fn is_empty(&self) -> Result<bool, StoreError> {
         Ok(self.scan(Key(vec![0])..Key::new(Space::Member), 1)?.is_empty())
     }
 }
 
-/// The start of `records`, within the bounds of [`Engine::page`].
+/// Collects the start of `records`, within the limits of [`Engine::page`].
 pub fn page_of(
     records: impl Iterator<Item = Result<(Key, Bytes), StoreError>>,
     limit: usize,

@@ -1,9 +1,11 @@
 //! The one ordered stream of changes.
 //!
-//! Changes are staged here and committed in groups by whoever drives the journal. A [`Ticket`] is
-//! good only when its change and all before it are synced and their follow-ups have run. After one
-//! failure no ticket is ever good again: what a failed sync left on disk is unknown.
+//! Changes are staged here, and committed in groups by whoever drives the journal: a `Writer`, or
+//! the leader of a replicated router. A [`Ticket`] is committed only when its change and all
+//! earlier ones are synced and their callbacks have run. After one failure no further ticket is
+//! ever committed, since nobody knows what a failed sync has left on disk.
 
+use std::collections::VecDeque;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::task::{Poll, Waker};
 use std::time::Duration;
@@ -11,52 +13,66 @@ use std::time::Duration;
 use parking_lot::{Condvar, Mutex};
 
 use super::error::StoreError;
-use super::mutation::{Mutation, Seq};
+use super::mutation::Mutation;
+use crate::message::Seq;
 
 /// Publishers wait while this much is staged.
 const MAX_STAGED_BYTES: usize = 8 * 1024 * 1024;
-/// How long an unhurried change waits to share a sync with a prompt one.
+/// A group of this size takes no more changes. Without the limit, publishers that found room at the
+/// same moment, and changes that never wait for room, could make a group that is too large to
+/// replicate.
+const FULL_GROUP_BYTES: usize = 4 * MAX_STAGED_BYTES;
+/// How long an [`Urgency::Lazy`] change waits to share a sync with an urgent one.
 const LINGER: Duration = Duration::from_millis(5);
 
-/// A change's place in the journal. The default is good from the start.
+/// A change's position in the journal. The default ticket is always committed.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Ticket(u64);
 
+/// How soon a change has to be synced.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Pace {
-    /// Somebody is waiting for it.
-    Prompt,
-    /// It can wait a few milliseconds, as a consumer's acknowledgement can.
-    Unhurried,
+pub enum Urgency {
+    /// Somebody is waiting for the change.
+    Immediate,
+    /// The change can wait a few milliseconds to share a sync, as a consumer's acknowledgement can.
+    Lazy,
 }
 
-type FollowUp = Box<dyn FnOnce(Seq) + Send>;
+/// Runs when its change is synced. See [`Journal::submit_then`].
+type OnCommit = Box<dyn FnOnce(Seq) + Send>;
 
 /// Changes that are committed together.
 #[derive(Default)]
 pub struct Group {
     pub mutations: Vec<Mutation>,
-    /// Above every number given out so far.
+    /// A sequence number above all that had been given out when the group was taken.
     pub next_seq: Seq,
-    follow_ups: Vec<(Seq, FollowUp)>,
+    callbacks: Vec<(Seq, OnCommit)>,
+    /// The ticket of the group's last change.
     last: Ticket,
     bytes: usize,
-    prompt: bool,
+    /// One of the changes is [`Urgency::Immediate`].
+    is_urgent: bool,
 }
 
 #[derive(Default)]
 struct State {
-    staged: Option<Group>,
+    /// The groups that wait to be committed. All but the last are full.
+    staged: VecDeque<Group>,
+    /// The last ticket that was given out.
     last: Ticket,
     closed: bool,
     failure: Option<StoreError>,
     waiting: Vec<(Ticket, Waker)>,
 }
 
+/// Puts all changes to one store in order, and tells their callers when they are committed.
 pub struct Journal {
     state: Mutex<State>,
+    /// Wakes the thread that waits in [`Self::next_group`].
     work: Condvar,
     next_seq: AtomicU64,
+    /// The highest ticket that is committed.
     committed: AtomicU64,
 }
 
@@ -70,31 +86,40 @@ impl Journal {
         }
     }
 
-    /// Takes `count` numbers that are above all taken before, in this run or an earlier one.
+    /// Takes `count` sequence numbers, and returns the first. They are above all numbers taken
+    /// before, in this run or an earlier one.
     pub fn take_seqs(&self, count: u32) -> Seq {
         Seq(self.next_seq.fetch_add(count.into(), Ordering::Relaxed))
     }
 
-    /// Stages mutations that are committed all or none. With none, the ticket is a barrier.
-    pub fn submit(&self, mutations: impl IntoIterator<Item = Mutation>, pace: Pace) -> Ticket {
-        self.stage(mutations, pace, None)
+    /// Stages mutations that are committed atomically. With no mutations, the ticket is a barrier:
+    /// it is committed once all earlier changes are.
+    pub fn submit(
+        &self,
+        mutations: impl IntoIterator<Item = Mutation>,
+        urgency: Urgency,
+    ) -> Ticket {
+        self.stage(mutations, urgency, None)
     }
 
-    /// As `submit`. Once they are synced, `follow_up` runs in journal order, with the number given
-    /// to the first append; each later append's numbers follow on from the one before.
+    /// Stages an urgent change, and runs `callback` once it is synced. Callbacks run in journal
+    /// order.
+    ///
+    /// The callback gets the sequence number of the change's first append. The numbers of each
+    /// later append follow on from those of the one before.
     pub fn submit_then(
         &self,
         mutations: Vec<Mutation>,
-        follow_up: impl FnOnce(Seq) + Send + 'static,
+        callback: impl FnOnce(Seq) + Send + 'static,
     ) -> Ticket {
-        self.stage(mutations, Pace::Prompt, Some(Box::new(follow_up)))
+        self.stage(mutations, Urgency::Immediate, Some(Box::new(callback)))
     }
 
     fn stage(
         &self,
         mutations: impl IntoIterator<Item = Mutation>,
-        pace: Pace,
-        follow_up: Option<FollowUp>,
+        urgency: Urgency,
+        callback: Option<OnCommit>,
     ) -> Ticket {
         let mut state = self.state.lock();
         state.last.0 += 1;
@@ -102,23 +127,26 @@ impl Journal {
         if state.closed {
             return ticket;
         }
-        let first_in_group = state.staged.is_none();
-        let group = state.staged.get_or_insert_default();
+        let open = state.staged.pop_back_if(|group| group.bytes < FULL_GROUP_BYTES);
+        let first_in_group = open.is_none();
+        let group = state.staged.push_back_mut(open.unwrap_or_default());
         let start = group.mutations.len();
         group.mutations.extend(mutations);
         let added = &mut group.mutations[start..];
-        group.bytes += 128 + added.iter().map(Mutation::weight).sum::<usize>();
+        group.bytes += 128 + added.iter().map(Mutation::memory_bytes).sum::<usize>();
         let first_seq = self.number_appends(added);
-        group.follow_ups.extend(follow_up.map(|follow_up| (first_seq, follow_up)));
+        group.callbacks.extend(callback.map(|callback| (first_seq, callback)));
         group.last = ticket;
-        let hurries = pace == Pace::Prompt && !std::mem::replace(&mut group.prompt, true);
+        let became_urgent =
+            urgency == Urgency::Immediate && !std::mem::replace(&mut group.is_urgent, true);
         drop(state);
-        if first_in_group || hurries {
+        if first_in_group || became_urgent {
             self.work.notify_one();
         }
         ticket
     }
 
+    /// Gives the appends consecutive sequence numbers, and returns the first.
     fn number_appends(&self, mutations: &mut [Mutation]) -> Seq {
         let count = |mutation: &Mutation| match mutation {
             Mutation::Append(append) => append.count,
@@ -138,6 +166,7 @@ impl Journal {
         ticket.0 <= self.committed.load(Ordering::Acquire)
     }
 
+    /// Ready once `ticket` is committed, or the journal has failed.
     pub fn poll(&self, ticket: Ticket, waker: &Waker) -> Poll<Result<(), StoreError>> {
         if self.is_committed(ticket) {
             return Poll::Ready(Ok(()));
@@ -160,7 +189,7 @@ impl Journal {
     /// Ready while little enough is staged for a publisher to add more.
     pub fn poll_room(&self, waker: &Waker) -> Poll<()> {
         let mut state = self.state.lock();
-        if state.staged.as_ref().is_none_or(|group| group.bytes < MAX_STAGED_BYTES) {
+        if state.staged.front().is_none_or(|group| group.bytes < MAX_STAGED_BYTES) {
             return Poll::Ready(());
         }
         state.wait_for(Ticket::default(), waker);
@@ -176,10 +205,11 @@ impl Journal {
         self.state.lock().failure.clone()
     }
 
-    /// What is staged, if anything is.
+    /// Takes the oldest staged group without waiting. The caller must pass it to
+    /// [`Self::complete`].
     pub fn take_group(&self) -> Option<Group> {
         let mut state = self.state.lock();
-        let mut group = state.staged.take()?;
+        let mut group = state.staged.pop_front()?;
         group.next_seq = self.take_seqs(0);
         if group.bytes >= MAX_STAGED_BYTES {
             self.wake_committed(state);
@@ -187,23 +217,25 @@ impl Journal {
         Some(group)
     }
 
-    /// Blocks until there is a group to commit. `None` once the journal is closed and empty.
+    /// Blocks until there is a group to commit. It returns `None` once the journal is closed and
+    /// empty.
     pub fn next_group(&self) -> Option<Group> {
         let mut state = self.state.lock();
-        self.work.wait_while(&mut state, |state| state.staged.is_none() && !state.closed);
+        self.work.wait_while(&mut state, |state| state.staged.is_empty() && !state.closed);
         let lingers = |state: &mut State| {
-            !state.closed && state.staged.as_ref().is_some_and(|group| !group.prompt)
+            !state.closed && state.staged.front().is_some_and(|group| !group.is_urgent)
         };
         self.work.wait_while_for(&mut state, lingers, LINGER);
         drop(state);
         self.take_group()
     }
 
-    /// Reports how committing a group went. Groups are completed in the order they were taken.
+    /// Reports the outcome of committing a group. Groups must be completed in the order in which
+    /// they were taken.
     pub fn complete(&self, group: Group, outcome: Result<(), StoreError>) {
         match outcome {
             Ok(()) => {
-                group.follow_ups.into_iter().for_each(|(seq, follow_up)| follow_up(seq));
+                group.callbacks.into_iter().for_each(|(seq, callback)| callback(seq));
                 self.committed.store(group.last.0, Ordering::Release);
                 self.wake_committed(self.state.lock());
             }
@@ -223,14 +255,15 @@ impl Journal {
         let mut state = self.state.lock();
         state.failure.get_or_insert(error);
         state.closed = true;
-        let (waiting, staged) = (std::mem::take(&mut state.waiting), state.staged.take());
+        let (waiting, staged) =
+            (std::mem::take(&mut state.waiting), std::mem::take(&mut state.staged));
         drop(state);
         drop(staged);
         self.work.notify_one();
         waiting.into_iter().for_each(|(_, waker)| waker.wake());
     }
 
-    /// Takes no more changes; those already staged can still be committed.
+    /// Stops taking changes. Those that are already staged can still be committed.
     pub(super) fn close(&self) {
         self.state.lock().closed = true;
         self.work.notify_one();
@@ -239,9 +272,10 @@ impl Journal {
 
 impl State {
     fn wait_for(&mut self, ticket: Ticket, waker: &Waker) {
-        // A task polls again whenever anything wakes it, so its last registration is often this one.
+        // A task polls again whenever anything wakes it, so it has often registered for this ticket
+        // a moment ago.
         let mut recent = self.waiting.iter().rev().take(8);
-        if !recent.any(|(own, other)| *own == ticket && other.will_wake(waker)) {
+        if !recent.any(|(awaited, known)| *awaited == ticket && known.will_wake(waker)) {
             self.waiting.push((ticket, waker.clone()));
         }
     }

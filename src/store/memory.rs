@@ -12,26 +12,33 @@ use super::engine::{Engine, Write, page_of};
 use super::error::StoreError;
 use super::key::{Key, Space};
 
+/// A map that can simulate a power cut and a full disk.
 #[derive(Debug, Default)]
 pub struct MemoryEngine {
     records: RwLock<BTreeMap<Key, Bytes>>,
-    /// What would undo each unsynced write.
+    /// For each unsynced write, the writes that would undo it.
     undo: Mutex<Vec<Vec<Write>>>,
-    below_floor: AtomicBool,
+    is_full: AtomicBool,
+    spare_bytes: Mutex<Option<u64>>,
 }
 
 impl MemoryEngine {
     pub fn set_room(&self, room: bool) {
-        self.below_floor.store(!room, Ordering::Relaxed);
+        self.is_full.store(!room, Ordering::Relaxed);
     }
 
-    /// Takes back the last `count` writes, as far as they are not synced.
+    /// Makes the disk report this much space above its floor, whatever is written.
+    pub fn set_spare_bytes(&self, bytes: u64) {
+        *self.spare_bytes.lock() = Some(bytes);
+    }
+
+    /// Undoes up to `count` of the latest writes, but none that is synced.
     pub fn lose_power(&self, count: usize) {
         let undo = std::mem::take(&mut *self.undo.lock());
         undo.into_iter().rev().take(count).for_each(|writes| _ = self.put(writes));
     }
 
-    /// Returns what undoes it.
+    /// Makes the writes, and returns the writes that would undo them.
     fn put(&self, writes: Vec<Write>) -> Vec<Write> {
         let mut records = self.records.write();
         let put = |Write(key, value)| match value {
@@ -45,7 +52,7 @@ impl MemoryEngine {
 
     /// How many records of one kind there are.
     pub fn count(&self, space: Space) -> usize {
-        self.records.read().range(Key::new(space).all_below()).count()
+        self.records.read().range(Key::new(space).prefix_range()).count()
     }
 }
 
@@ -84,7 +91,11 @@ impl Engine for MemoryEngine {
     }
 
     fn has_room(&self) -> bool {
-        !self.below_floor.load(Ordering::Relaxed)
+        !self.is_full.load(Ordering::Relaxed)
+    }
+
+    fn spare_bytes(&self) -> u64 {
+        if self.has_room() { self.spare_bytes.lock().unwrap_or(u64::MAX) } else { 0 }
     }
 
     fn maintain(&self, _live_bytes: u64) -> Result<(), StoreError> {

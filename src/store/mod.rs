@@ -1,20 +1,44 @@
-//! What a router keeps on disk. The only user of RocksDB.
+//! All that a router keeps on disk. No other module uses RocksDB.
 //!
 //! Every change is a list of [`Mutation`]s given to the [`Journal`], which commits them in order
-//! and in groups. Reads go straight to the [`Engine`] and see only what is committed.
+//! and in groups. Reads go straight to the [`Engine`], and see only what is committed.
+//!
+//! | Word | Meaning |
+//! |---|---|
+//! | Block | Messages that were published together. It is stored once, however many queues get them. |
+//! | Entry | One queue's reference to some of a block's messages |
+//! | Class | A priority, and whether messages are persistent |
+//! | Subqueue | The entries of one class in one queue |
+//! | Settle | To remove messages from an entry, as when they are acknowledged or expire |
+//! | Garbage | The entries of a deleted queue or a discarded subqueue, which are freed in steps |
+//!
+//! A change passes through these modules from top to bottom:
+//!
+//! | Module | Job |
+//! |---|---|
+//! | `mutation`, `ids` | The changes that can be made |
+//! | `journal` | Orders changes, groups them, and gives out tickets |
+//! | `writer`, or `encoding` | Commits each group on a thread, or encodes it for Raft to replicate |
+//! | `apply`, `table` | Turn a group into one atomic write |
+//! | `key`, `record`, `scheduled` | The format of keys and values |
+//! | `engine` | The interface of a key-value database |
+//! | `rocks`, `memory` | The engine on RocksDB, and one for tests |
+//!
+//! [`backup`] copies a whole store. `docs/store-format.md` describes the format.
 
 mod apply;
 pub mod backup;
 mod encoding;
 mod engine;
 mod error;
+mod ids;
 mod journal;
 mod key;
-mod marker;
 mod memory;
 mod mutation;
 mod record;
 mod rocks;
+mod scheduled;
 mod table;
 #[cfg(test)]
 mod tests;
@@ -23,58 +47,66 @@ mod writer;
 use std::ops::Range;
 use std::sync::Arc;
 
+use bytes::Bytes;
+
 pub use encoding::writes_of;
 pub(crate) use engine::page_of;
 pub use engine::{Engine, Write};
 pub use error::StoreError;
-pub use journal::{Group, Journal, Pace, Ticket};
+pub use ids::{EntryId, Incarnation, QueueId};
+pub use journal::{Group, Journal, Ticket, Urgency};
 pub use key::{Key, Space};
 pub use memory::MemoryEngine;
-pub use mutation::{Append, Incarnation, Mutation, Place, QueueId, Seq, Settle, Share, Tally};
-pub use rocks::{RocksEngine, RocksOptions, STORE_FILES};
+pub use mutation::{Append, Mutation, Settle, Share};
+pub use record::Backlog;
+pub use rocks::{RocksEngine, RocksOptions, STORE_FILES, max_open_tables};
+pub use scheduled::{BadScheduledId, ScheduledId, ScheduledTotal};
 pub use writer::Writer;
 
-use crate::message::{Batch, Class, Millis, Ranges};
+use crate::message::{Class, Millis, Ranges, Seq, Tally};
 use record::{EntryRecord, Identity, QueueState, Totals};
 
 /// The layout that this version reads and writes.
 pub const FORMAT: u32 = 1;
 
-/// Each start numbers from the clock, at a pace that no router keeps up. The stored number alone
-/// can be behind what another router has seen: after a power cut without `force-sync`, or in a
-/// store that was put back from a copy. That router would take new messages for duplicates.
+/// Each start takes its first sequence number from the clock, at this rate, which no router can
+/// keep up with.
+///
+/// The stored number alone can be behind what another router has seen: after a power cut without
+/// `force-sync`, or in a store that was put back from a copy. That router would then take new
+/// messages for duplicates.
 const SEQS_PER_MS: u64 = 1 << 19;
-/// The jump from the stored number instead, when the clock is behind that.
+const MAX_SEQ_BY_CLOCK: u64 = u64::MAX / 2;
+/// How far a start jumps ahead of the stored number, when the clock is behind that number.
 const SEQ_GAP: u64 = 1 << 36;
+/// More numbers than a router gives out between two syncs. The clock counts as behind unless it is
+/// further ahead of the stored number than this.
+const SEQ_MARGIN: u64 = 1 << 25;
 
-/// A queue's share of one stored block.
+/// An entry, as it is read without its block.
 #[derive(Debug)]
-pub struct Entry {
+pub struct EntryHead {
+    /// The number of the block's first message.
     pub seq: Seq,
-    pub batch: Batch,
-    /// The positions in `batch` that are still to be consumed.
+    root: u32,
+    /// The block's messages that are this queue's.
+    pub positions: Ranges,
+    /// Those of the queue's messages that are still to be consumed, counted within `positions`.
     pub unsettled: Ranges,
 }
 
-/// The stored messages of one class in one queue.
-#[derive(Clone, Debug)]
-pub struct Backlog {
-    pub class: Class,
-    pub seqs: Range<Seq>,
-    pub tally: Tally,
-    /// How many at the front may have been delivered before.
-    pub doubtful: u64,
-}
-
+/// A queue as it is recovered. `D` is the broker's definition, which the store does not interpret.
 #[derive(Debug)]
 pub struct StoredQueue<D> {
     pub id: QueueId,
     pub definition: D,
     pub backlogs: Vec<Backlog>,
-    /// A consumer was attached when the router last ran, and never said what it had been sent.
+    /// A consumer was attached when the router last stopped, so the store has no record of which
+    /// messages had been delivered.
     pub attached: bool,
 }
 
+/// One router's open store: an engine to read from, and the journal that all changes go through.
 pub struct Store {
     engine: Arc<dyn Engine>,
     journal: Journal,
@@ -83,7 +115,8 @@ pub struct Store {
 }
 
 impl dyn Engine + '_ {
-    /// Refuses another router's store and a newer format. `None` for an empty store.
+    /// Reads the store's incarnation, or `None` if the store is empty. It refuses another router's
+    /// store, and a newer format.
     pub fn incarnation(&self, router: &str) -> Result<Option<Incarnation>, StoreError> {
         match self.record::<Identity>(&Key::new(Space::Identity))? {
             None if self.is_empty()? => Ok(None),
@@ -102,13 +135,18 @@ impl dyn Engine + '_ {
         Ok(self.record(&Key::new(Space::Totals))?.unwrap_or_default())
     }
 
-    /// Gives the space of consumed messages back. It can take long.
+    /// Roughly the size of all records that are replicated.
+    pub fn snapshot_bytes(&self) -> Result<u64, StoreError> {
+        Ok(self.totals()?.block_bytes + self.record_bytes()?)
+    }
+
+    /// Gives the disk space of consumed messages back. It can take a long time.
     pub fn reclaim(&self) -> Result<(), StoreError> {
         self.maintain(self.totals()?.block_bytes)
     }
 }
 
-/// What makes an empty store a router's.
+/// The writes that make an empty store the store of `router`.
 pub fn first_writes(router: &str, incarnation: Incarnation) -> Vec<Write> {
     let identity = Identity { format: FORMAT, incarnation: incarnation.0, router: router.into() };
     vec![
@@ -118,15 +156,15 @@ pub fn first_writes(router: &str, incarnation: Incarnation) -> Vec<Write> {
 }
 
 fn seq_by_clock(now: Millis) -> u64 {
-    now.0.saturating_mul(SEQS_PER_MS).min(u64::MAX / 2)
+    now.0.saturating_mul(SEQS_PER_MS).min(MAX_SEQ_BY_CLOCK)
 }
 
 impl Store {
-    /// Opens the store of `router`. An empty one takes `fresh` as its incarnation.
+    /// Opens the store of a router that is not replicated. An empty store takes `new_incarnation`.
     pub fn open(
         engine: Arc<dyn Engine>,
         router: &str,
-        fresh: Incarnation,
+        new_incarnation: Incarnation,
         now: Millis,
     ) -> Result<Self, StoreError> {
         if engine.get(&Key::new(Space::Member))?.is_some() {
@@ -134,18 +172,30 @@ impl Store {
         }
         let (incarnation, mut totals) = (engine.incarnation(router)?, engine.totals()?);
         let mut writes =
-            if incarnation.is_none() { first_writes(router, fresh) } else { Vec::new() };
-        let by_clock = seq_by_clock(now);
-        totals.next_seq =
-            if by_clock > totals.next_seq { by_clock } else { totals.next_seq + SEQ_GAP };
+            if incarnation.is_none() { first_writes(router, new_incarnation) } else { Vec::new() };
+        let by_clock = seq_by_clock(now).saturating_add(totals.clock_lead).min(MAX_SEQ_BY_CLOCK);
+        if by_clock > totals.next_seq + SEQ_MARGIN {
+            totals.next_seq = by_clock;
+        } else {
+            totals.next_seq += SEQ_GAP;
+            totals.clock_lead = totals.next_seq - seq_by_clock(now);
+        }
         writes.push(Write::record(Key::new(Space::Totals), &totals));
-        engine.write(writes)?;
-        Ok(Self::numbering_from(Seq(totals.next_seq), engine, incarnation.unwrap_or(fresh)))
+        // This is synced even without `force-sync`. If a power cut undid it, the next start could
+        // use the same numbers again.
+        engine.write_synced(writes)?;
+        Ok(Self::numbering_from(
+            Seq(totals.next_seq),
+            engine,
+            incarnation.unwrap_or(new_incarnation),
+        ))
     }
 
-    /// For a new leader. It writes nothing: its groups are for the caller to replicate, and it is
-    /// not to serve before the first is committed, which records where its numbers start. Those
-    /// always jump, since the last leader's clock was another.
+    /// Opens the store for a new leader. It writes nothing, and the caller replicates its groups.
+    ///
+    /// The leader must not serve before the first group is committed, since that group records
+    /// where its numbers start. The numbers always jump, because the previous leader had another
+    /// clock.
     pub fn open_replicated(
         engine: Arc<dyn Engine>,
         router: &str,
@@ -174,9 +224,14 @@ impl Store {
         &self.journal
     }
 
-    /// Whether the disk is above its free-space floor.
+    /// Whether the disk has at least `min-free-disk-mb` free.
     pub fn has_room(&self) -> bool {
         self.engine.has_room()
+    }
+
+    /// How much free space the disk has beyond `min-free-disk-mb`.
+    pub fn spare_bytes(&self) -> u64 {
+        self.engine.spare_bytes()
     }
 
     /// Applies a group in one atomic, synced write, and only then tells the journal.
@@ -190,7 +245,8 @@ impl Store {
         self.journal.complete(group, outcome);
     }
 
-    /// Commits whatever is staged, on this thread: for a store with no [`Writer`].
+    /// Commits one staged group on this thread, and returns whether there was one. It is for a
+    /// store with no [`Writer`].
     pub fn commit_staged(&self) -> bool {
         self.journal.take_group().map(|group| self.commit(group)).is_some()
     }
@@ -215,7 +271,7 @@ impl Store {
 
     /// Every queue's definition and totals. No message is read.
     pub fn queues<D: prost::Message + Default>(&self) -> Result<Vec<StoredQueue<D>>, StoreError> {
-        let definitions = self.records(Key::new(Space::Queue).all_below(), usize::MAX)?;
+        let definitions = self.records(Key::new(Space::Queue).prefix_range(), usize::MAX)?;
         let queues = definitions.into_iter().map(|(key, definition)| {
             let id = key.queue_id()?;
             let state: QueueState = self.engine.required(&Key::queue_state(id))?;
@@ -229,53 +285,60 @@ impl Store {
         queues.collect()
     }
 
-    /// The first entries within `seqs`: at least one if there is one, then up to `max_bytes`.
-    pub fn entries(
+    /// The first `limit` entries within `seqs`. No message is read.
+    pub fn entry_heads(
         &self,
         queue: QueueId,
         class: Class,
         seqs: Range<Seq>,
-        max_bytes: u64,
-    ) -> Result<Vec<Entry>, StoreError> {
-        const MAX_ENTRIES: usize = 128;
-        let key = |seq| Key::entry(Place { queue, class, seq });
-        let mut entries = Vec::new();
-        let mut bytes = 0;
-        for (key, record) in self.records::<EntryRecord>(
-            key(seqs.start)..key(seqs.end),
-            if max_bytes == 0 { 1 } else { MAX_ENTRIES },
-        )? {
-            let seq = key.entry_place()?.seq;
-            let block = self.engine.get(&Key::block(record.root, seq))?;
-            let block =
-                block.ok_or_else(|| StoreError::Damaged(format!("block {seq} is missing")))?;
-            let batch = Batch::decode(&block, &Ranges::from_bounds(&record.positions))?;
-            bytes += block.len() as u64;
-            let unsettled = Ranges::from_bounds(&record.settled).gaps(0..batch.len());
-            entries.push(Entry { seq, batch, unsettled });
-            if bytes >= max_bytes {
-                break;
-            }
-        }
-        Ok(entries)
+        limit: usize,
+    ) -> Result<Vec<EntryHead>, StoreError> {
+        let key = |seq| Key::entry(EntryId { queue, class, seq });
+        let records = self.records::<EntryRecord>(key(seqs.start)..key(seqs.end), limit)?;
+        let heads = records.into_iter().map(|(key, record)| {
+            let positions = Ranges::from_bounds(&record.positions);
+            let unsettled = Ranges::from_bounds(&record.settled).gaps(0..positions.count());
+            Ok(EntryHead { seq: key.entry_id()?.seq, root: record.root, positions, unsettled })
+        });
+        heads.collect()
     }
 
-    /// Up to `limit` entries in the order of their earliest expiry, from `from` on.
+    /// The encoded block that an entry refers to.
+    pub fn block(&self, entry: &EntryHead) -> Result<Bytes, StoreError> {
+        let block = self.engine.get(&Key::block(entry.root, entry.seq))?;
+        block.ok_or_else(|| StoreError::Damaged(format!("block {} is missing", entry.seq)))
+    }
+
+    /// Up to `limit` rows of the expiry index, from `from` on. Each has its key, and an entry with
+    /// that entry's earliest expiry.
     pub fn expiries(
         &self,
         from: Key,
         limit: usize,
-    ) -> Result<Vec<(Key, Millis, Place)>, StoreError> {
-        let found = self.engine.scan(from..Key::new(Space::Expiry).all_below().end, limit)?;
+    ) -> Result<Vec<(Key, Millis, EntryId)>, StoreError> {
+        let found = self.engine.scan(from..Key::new(Space::Expiry).prefix_range().end, limit)?;
         let parsed = found.into_iter().map(|(key, _)| {
-            let (time, place) = key.expiry_parts()?;
-            Ok((key, time, place))
+            let (time, entry_id) = key.expiry_parts()?;
+            Ok((key, time, entry_id))
         });
         parsed.collect()
     }
 
-    /// Whether discarded backlogs await [`Mutation::Collect`].
+    pub fn scheduled_total(&self, total: ScheduledTotal) -> Result<Tally, StoreError> {
+        self.engine.scheduled_total(total)
+    }
+
+    /// The first records of scheduled messages within `ids`, up to the one that reaches `limit`.
+    pub fn scheduled_records(
+        &self,
+        ids: Range<ScheduledId>,
+        limit: Tally,
+    ) -> Result<Vec<(ScheduledId, Bytes)>, StoreError> {
+        self.engine.scheduled_records(ids, limit)
+    }
+
+    /// Whether there is garbage for [`Mutation::Collect`] to free.
     pub fn has_garbage(&self) -> Result<bool, StoreError> {
-        Ok(!self.engine.scan(Key::new(Space::Garbage).all_below(), 1)?.is_empty())
+        Ok(!self.engine.scan(Key::new(Space::Garbage).prefix_range(), 1)?.is_empty())
     }
 }

@@ -1,74 +1,16 @@
 //! The changes that can be made to a store.
 //!
-//! A mutation says what happened, not what to write: totals and reference counts follow from what
-//! is stored. So acknowledgements need no lock in common with publishers, and the same mutations
-//! give the same store on every instance.
-
-use std::fmt;
-use std::ops::{Add, AddAssign, SubAssign};
+//! A mutation says what happened, and not what to write. Totals and reference counts are worked out
+//! from the stored records when it is applied. So acknowledgements need no lock in common with
+//! publishers, and the same mutations give the same store on every instance.
 
 use bytes::Bytes;
 
+use super::ids::{EntryId, QueueId};
 use super::key::Key;
-use crate::message::{Class, Millis, Ranges};
+use crate::message::{Class, Millis, Ranges, Seq};
 
-/// A random number that tells a store from any other that a router of this name has had.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Incarnation(pub u64);
-
-/// Never reused within an incarnation.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct QueueId(pub u64);
-
-/// A message's number in a queue. It rises within each class, has gaps, and is never reused within
-/// an incarnation.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Seq(pub u64);
-
-impl Add<u32> for Seq {
-    type Output = Self;
-
-    fn add(self, count: u32) -> Self {
-        Self(self.0.saturating_add(count.into()))
-    }
-}
-
-impl fmt::Display for Seq {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
-    }
-}
-
-/// Where an entry is.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Place {
-    pub queue: QueueId,
-    pub class: Class,
-    pub seq: Seq,
-}
-
-/// An amount of messages.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Tally {
-    pub count: u64,
-    pub bytes: u64,
-}
-
-impl AddAssign for Tally {
-    fn add_assign(&mut self, other: Self) {
-        self.count += other.count;
-        self.bytes += other.bytes;
-    }
-}
-
-impl SubAssign for Tally {
-    fn sub_assign(&mut self, other: Self) {
-        self.count = self.count.saturating_sub(other.count);
-        self.bytes = self.bytes.saturating_sub(other.bytes);
-    }
-}
-
-/// The messages of a block that some queues all get.
+/// A selection of a block's messages, and the queues that get exactly that selection.
 #[derive(Clone, Debug)]
 pub struct Share {
     pub positions: Ranges,
@@ -80,47 +22,50 @@ pub struct Share {
 /// Stores a block once and gives each queue an entry that refers to it.
 #[derive(Clone, Debug)]
 pub struct Append {
-    /// The first of `count` numbers; the journal fills it in.
+    /// The sequence number of the first of the `count` messages. The journal fills it in.
     pub seq: Seq,
     pub count: u32,
-    /// From [`Key::root_number`].
+    /// The root topic's number, from [`Key::root_number`].
     pub root: u32,
     pub class: Class,
     pub block: Bytes,
     pub shares: Vec<Share>,
 }
 
-/// Removes messages from an entry, and the entry with the last of them.
+/// Removes messages from an entry. The entry is deleted with its last message.
 #[derive(Clone, Debug)]
 pub struct Settle {
-    pub place: Place,
+    pub entry_id: EntryId,
     pub positions: Ranges,
     pub bytes: u64,
-    /// The queue has nothing of this class below it, so later reads can skip the tombstones.
+    /// The subqueue has no entry below this number, so later reads can skip RocksDB's tombstones.
     pub floor: Seq,
-    /// The earliest expiry of what stays, if that was worked out.
+    /// The earliest expiry of the messages that stay in the entry, if the caller has worked it out.
     pub next_expiry: Option<Millis>,
 }
 
+/// One change to the store.
 #[derive(Clone, Debug)]
 pub enum Mutation {
     /// Writes a record that belongs to the broker or the network.
     Put(Key, Bytes),
     Delete(Key),
-    /// Deletes all such records whose keys start with this one.
-    DeleteBelow(Key),
+    /// Deletes all of the broker's and the network's records whose keys start with this key.
+    DeletePrefix(Key),
     /// Creates a queue, or changes its definition and keeps its messages.
     DefineQueue(QueueId, Bytes),
+    /// Deletes a queue at once. Its entries become garbage.
     DeleteQueue(QueueId),
     Append(Append),
     Settle(Settle),
-    /// Empties one class of a queue at once; `Collect` frees the space.
+    /// Empties one subqueue at once. Its entries become garbage.
     Discard(QueueId, Class),
-    /// Messages may be delivered from here on without a record of which.
+    /// Records that the queue's messages may be delivered from now on, with no record of which.
     Attach(QueueId),
-    /// Delivery has stopped. For each class, how many at the front may have been delivered.
+    /// Records that delivery has stopped. For each class, it gives how many messages at the front
+    /// are in doubt, because they may have been delivered.
     Detach(QueueId, Vec<(Class, u64)>),
-    /// Frees a bounded part of what was discarded or deleted.
+    /// Frees a bounded amount of garbage.
     Collect,
 }
 
@@ -129,8 +74,8 @@ impl Mutation {
         Self::Put(key, record.encode_to_vec().into())
     }
 
-    /// Roughly the memory that it holds while it waits.
-    pub(super) fn weight(&self) -> usize {
+    /// Roughly the memory that the mutation takes while it waits in the journal.
+    pub(super) fn memory_bytes(&self) -> usize {
         128 + match self {
             Self::Put(key, value) => key.as_bytes().len() + value.len(),
             Self::DefineQueue(_, definition) => definition.len(),

@@ -1,13 +1,14 @@
 //! The values that the store keeps for itself, as protocol buffers. Their tags are part of the
 //! store's format.
 
+use std::ops::Range;
+
 use prost::Message;
 
-use super::Backlog;
 use super::error::StoreError;
-use super::mutation::{Seq, Tally};
-use crate::message::Class;
+use crate::message::{Class, Seq, Tally};
 
+/// Says whose store this is, and in which format.
 #[derive(Clone, Message)]
 pub struct Identity {
     #[prost(uint32, tag = "1")]
@@ -18,27 +19,37 @@ pub struct Identity {
     pub router: String,
 }
 
+/// The counters of the whole store. Every group rewrites them.
 #[derive(Clone, Message)]
 pub struct Totals {
     #[prost(uint64, tag = "1")]
     pub next_seq: u64,
     #[prost(uint64, tag = "2")]
     pub block_bytes: u64,
+    /// How far the sequence numbers are ahead of the clock, after the clock has been set back.
+    /// Later starts add this to the clock, so that their numbers still rise with the time. A
+    /// replicated router does not use it.
+    #[prost(uint64, tag = "3")]
+    pub clock_lead: u64,
 }
 
+/// The totals of one queue, so that a start reads no entry.
 #[derive(Clone, Message)]
 pub struct QueueState {
-    /// Only those that hold a message.
+    /// One for each class that has a message.
     #[prost(message, repeated, tag = "1")]
-    pub bands: Vec<BandState>,
+    pub subqueues: Vec<SubqueueState>,
+    /// Set by `Mutation::Attach`, and cleared by `Mutation::Detach`.
     #[prost(bool, tag = "2")]
     pub attached: bool,
 }
 
+/// The stored form of a [`Backlog`].
 #[derive(Clone, Message)]
-pub struct BandState {
+pub struct SubqueueState {
     #[prost(uint32, tag = "1")]
     pub class: u32,
+    /// The subqueue's entries have numbers in `head..end`.
     #[prost(uint64, tag = "2")]
     pub head: u64,
     #[prost(uint64, tag = "3")]
@@ -48,20 +59,31 @@ pub struct BandState {
     #[prost(uint64, tag = "5")]
     pub bytes: u64,
     #[prost(uint64, tag = "6")]
-    pub doubtful: u64,
+    pub in_doubt: u64,
+}
+
+/// The stored messages of one subqueue.
+#[derive(Clone, Debug)]
+pub struct Backlog {
+    pub class: Class,
+    /// The numbers of its entries lie in this range.
+    pub seqs: Range<Seq>,
+    pub tally: Tally,
+    /// How many messages at the front may have been delivered before.
+    pub in_doubt: u64,
 }
 
 impl QueueState {
-    pub fn band_index(&self, class: Class) -> Option<usize> {
-        self.bands.iter().position(|band| band.class == u32::from(class.code()))
+    pub fn subqueue_index(&self, class: Class) -> Option<usize> {
+        self.subqueues.iter().position(|subqueue| subqueue.class == u32::from(class.code()))
     }
 
     pub fn backlogs(&self) -> Result<Vec<Backlog>, StoreError> {
-        self.bands.iter().map(BandState::backlog).collect()
+        self.subqueues.iter().map(SubqueueState::backlog).collect()
     }
 }
 
-impl BandState {
+impl SubqueueState {
     pub fn backlog(&self) -> Result<Backlog, StoreError> {
         let class = Class::from_code(self.class);
         Ok(Backlog {
@@ -69,7 +91,7 @@ impl BandState {
                 .ok_or_else(|| StoreError::Damaged("a queue has an unknown class".into()))?,
             seqs: Seq(self.head)..Seq(self.end),
             tally: Tally { count: self.count, bytes: self.bytes },
-            doubtful: self.doubtful.min(self.count),
+            in_doubt: self.in_doubt.min(self.count),
         })
     }
 }
@@ -82,40 +104,43 @@ pub struct EntryRecord {
     /// The block's messages that are this queue's, as range bounds.
     #[prost(uint32, repeated, tag = "2")]
     pub positions: Vec<u32>,
-    /// Those of them that are gone, counted within `positions`.
+    /// Those of the queue's messages that are settled, counted within `positions`.
     #[prost(uint32, repeated, tag = "3")]
     pub settled: Vec<u32>,
-    /// Its time in the expiry index.
+    /// The time under which the expiry index has this entry.
     #[prost(uint64, optional, tag = "4")]
     pub expiry: Option<u64>,
-    #[prost(oneof = "Holding", tags = "5, 6")]
-    pub holding: Option<Holding>,
+    #[prost(oneof = "BlockRef", tags = "5, 6")]
+    pub block_ref: Option<BlockRef>,
 }
 
+/// How an entry keeps its block on disk.
 #[derive(Clone, Copy, prost::Oneof)]
-pub enum Holding {
-    /// Nobody else refers to the block, which has this many bytes.
+pub enum BlockRef {
+    /// No other entry refers to the block, so it needs no [`BlockRefs`]. The number is the block's
+    /// size in bytes.
     #[prost(uint64, tag = "5")]
-    Sole(u64),
-    /// An index into the block's [`Holders`].
+    Exclusive(u64),
+    /// The index of the entry's share in the block's [`BlockRefs`].
     #[prost(uint32, tag = "6")]
-    Share(u32),
+    Shared(u32),
 }
 
-/// Who still refers to a shared block.
+/// The reference counts of a shared block.
 #[derive(Clone, Message)]
-pub struct Holders {
+pub struct BlockRefs {
     #[prost(uint64, tag = "1")]
     pub block_bytes: u64,
     #[prost(message, repeated, tag = "2")]
-    pub shares: Vec<HeldShare>,
+    pub shares: Vec<ShareRefs>,
     /// The sum of `bytes` over the shares that have queues left.
     #[prost(uint64, tag = "3")]
-    pub wanted_bytes: u64,
+    pub referenced_bytes: u64,
 }
 
+/// One selection of a block's messages, and how many queues still refer to it.
 #[derive(Clone, Message)]
-pub struct HeldShare {
+pub struct ShareRefs {
     #[prost(uint32, tag = "1")]
     pub queues: u32,
     #[prost(uint64, tag = "2")]
@@ -124,7 +149,7 @@ pub struct HeldShare {
     pub positions: Vec<u32>,
 }
 
-/// Entries that no queue has any more. The key says where they end.
+/// A range of entries that no queue has any more. The record's key says where the range ends.
 #[derive(Clone, Message)]
 pub struct Garbage {
     #[prost(uint64, tag = "1")]

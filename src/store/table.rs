@@ -7,12 +7,14 @@ use super::engine::{Engine, Write};
 use super::error::StoreError;
 use super::key::Key;
 
+/// A write-back cache for records of one type.
 pub struct Table<'a, R> {
     engine: &'a dyn Engine,
     rows: BTreeMap<Key, Row<R>>,
 }
 
 struct Row<R> {
+    /// Whether the engine has the key, so that removing the record needs a write.
     existed: bool,
     record: Option<R>,
 }
@@ -22,7 +24,7 @@ impl<'a, R: prost::Message + Default> Table<'a, R> {
         Self { engine, rows: BTreeMap::new() }
     }
 
-    /// The record, to change or to take.
+    /// The record at `key`. The caller may change it, set it, or delete it by leaving `None`.
     pub fn slot(&mut self, key: Key) -> Result<&mut Option<R>, StoreError> {
         let row = match self.rows.entry(key) {
             Entry::Occupied(row) => row.into_mut(),

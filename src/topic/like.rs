@@ -1,11 +1,12 @@
 //! SQL LIKE patterns: `%` is any run of characters and `_` is any one.
 //!
-//! The pieces between the `%`s are placed leftmost and never revisited, so there is no
-//! exponential backtracking.
+//! Each piece between two `%`s is matched at the leftmost place that fits and is never tried again,
+//! so there is no exponential backtracking.
 
 use std::fmt::{self, Write};
 
-/// A piece with `_` in it is tried at each place in turn, so its length multiplies the cost.
+/// The longest piece with a `_` between two `%`s. Such a piece is tried at each place in turn, so
+/// its length multiplies the cost.
 const MAX_SEARCHED_BYTES: usize = 256;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -22,7 +23,7 @@ enum Atom {
     AnyChar,
 }
 
-/// A stretch of the pattern with no `%` in it.
+/// A part of the pattern with no `%` in it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 struct Piece(Vec<Atom>);
 
@@ -60,7 +61,7 @@ impl Piece {
         })
     }
 
-    /// What follows the leftmost place where this piece fits.
+    /// The text after the leftmost place where this piece matches.
     fn skip_past<'a>(&self, mut text: &'a str) -> Option<&'a str> {
         loop {
             text = &text[text.find(self.leading_text())?..];
@@ -128,7 +129,7 @@ impl Like {
         (self.rest.is_empty() && !self.first.0.contains(&Atom::AnyChar)).then(|| self.prefix())
     }
 
-    /// The pattern with each `_` taken as itself, unless it has a `%`.
+    /// The pattern as text, with each `_` taken literally. Returns `None` if it has a `%`.
     pub(super) fn plain_text(&self) -> Option<String> {
         fn text(atom: &Atom) -> &str {
             if let Atom::Text(text) = atom { text } else { "_" }
@@ -136,7 +137,7 @@ impl Like {
         self.rest.is_empty().then(|| self.first.0.iter().map(text).collect())
     }
 
-    /// Writes the pattern with backslash escapes, for the characters of `special` too.
+    /// Writes the pattern with backslash escapes. The characters in `special` are escaped too.
     pub(super) fn write(&self, out: &mut impl Write, special: &str) -> fmt::Result {
         for (index, piece) in std::iter::once(&self.first).chain(&self.rest).enumerate() {
             if index > 0 {

@@ -1,7 +1,7 @@
-//! A topic is a list of levels with two spellings, `sales.usa` and `sales/usa`.
+//! A topic is a list of levels. Clients spell it dotted, `sales.usa`, or slashed, `sales/usa`.
 //!
-//! Inside the router the levels are joined by NUL, which neither spelling allows, so a level may
-//! hold either separator and comparing topics is comparing bytes.
+//! In the internal spelling the levels are joined by NUL, which neither of the others allows. So a
+//! level may hold a dot or a slash, and two topics are equal if their bytes are.
 
 use std::fmt::{self, Write};
 
@@ -11,6 +11,7 @@ pub const MAX_NAME_BYTES: usize = 65_535;
 pub const MAX_LEVELS: usize = 128;
 const SEPARATOR: char = '\0';
 
+/// Why a topic name or a pattern is not valid.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum NameError {
     #[error("the topic name is empty")]
@@ -41,8 +42,8 @@ impl<'a> Topic<'a> {
         if too_deep { Err(NameError::TooDeep) } else { Ok(Self(text)) }
     }
 
-    /// For a name that [`Self::from_internal`] has already passed.
-    pub(crate) fn checked_before(text: &'a str) -> Self {
+    /// Wraps a name that [`Self::from_internal`] has already checked.
+    pub(crate) fn from_internal_unchecked(text: &'a str) -> Self {
         Self(text)
     }
 
@@ -54,6 +55,7 @@ impl<'a> Topic<'a> {
         self.0.split(SEPARATOR)
     }
 
+    /// The first level.
     pub fn root(self) -> &'a str {
         let end = self.0.bytes().position(|byte| byte == SEPARATOR as u8);
         &self.0[..end.unwrap_or(self.0.len())]
@@ -64,7 +66,7 @@ impl<'a> Topic<'a> {
     }
 
     /// Appends the slashed spelling, with `/`, `+` and `#` inside a level written as `%2F` and so on.
-    pub fn spell_for_filters(self, name: &mut String) {
+    pub fn write_slashed_escaped(self, name: &mut String) {
         for c in self.0.chars() {
             match c {
                 SEPARATOR => name.push('/'),
@@ -74,8 +76,8 @@ impl<'a> Topic<'a> {
         }
     }
 
-    /// This topic, then each one above it.
-    pub fn and_above(self) -> impl Iterator<Item = Self> {
+    /// This topic, then its parent, and so on up to its root.
+    pub fn self_and_ancestors(self) -> impl Iterator<Item = Self> {
         let above = self.0.rmatch_indices(SEPARATOR).map(move |(end, _)| Self(&self.0[..end]));
         std::iter::once(self).chain(above.filter(|topic| !topic.0.is_empty()))
     }
@@ -123,7 +125,8 @@ impl TopicBuf {
         Self::checked(text.replace('/', "\0"))
     }
 
-    /// As `slashed`, in the same allocation. After an error it holds no valid name.
+    /// As [`Self::slashed`], but reusing the allocation. After an error, `self` may hold an invalid
+    /// name.
     pub fn set_slashed(&mut self, text: &str) -> Result<(), NameError> {
         check_spelling(text)?;
         self.0.clear();
@@ -159,7 +162,8 @@ pub(super) fn check_size(bytes: usize) -> Result<(), NameError> {
     }
 }
 
-/// Escapes can double a name, so only what no spelling of a valid name reaches is refused here.
+/// Checks a name before its escapes are removed. Escapes can double a name's length, so this
+/// refuses only text of more than twice the limit, and text with a NUL.
 pub(super) fn check_spelling(text: &str) -> Result<(), NameError> {
     if text.len() > 2 * MAX_NAME_BYTES {
         Err(NameError::TooLong(text.len()))

@@ -1,10 +1,15 @@
 //! What a subscription asks for: a dotted pattern or an MQTT filter, in one form.
 
+use std::borrow::Cow;
 use std::fmt::{self, Write};
 
 use super::like::{Like, write_escaped};
 use super::name::{MAX_LEVELS, NameError, Topic, TopicBuf, check_size, check_spelling};
 
+/// The characters that a level of an MQTT filter cannot hold.
+const FILTER_SYNTAX: [char; 3] = ['/', '+', '#'];
+
+/// One level of a pattern.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Level {
     Literal(Box<str>),
@@ -19,8 +24,8 @@ impl Level {
         }
     }
 
-    /// With `_` taken as itself, since that is what it mostly means in a name. `None` for any
-    /// other wildcard.
+    /// The level as text, with `_` taken literally, since in a name it is rarely meant as a
+    /// wildcard. Returns `None` if the level has any other wildcard.
     fn plain_text(&self) -> Option<String> {
         match self {
             Self::Literal(literal) => Some(literal.to_string()),
@@ -36,17 +41,18 @@ impl Level {
     }
 }
 
-/// What a pattern makes of a name with another number of levels.
+/// How a pattern treats a topic that has more or fewer levels than the pattern.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Reach {
     /// Only the levels that both have are compared, as in every dotted subscription.
     Related,
-    /// The name must have the same number: an MQTT filter.
+    /// The topic must have the same number of levels, as in an MQTT filter.
     Exact,
-    /// The name may have more: an MQTT filter that ends in `#`.
+    /// The topic may have more levels, as in an MQTT filter that ends in `#`.
     Subtree,
 }
 
+/// The topics that a subscription matches.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Pattern {
     levels: Box<[Level]>,
@@ -90,7 +96,7 @@ impl Pattern {
         Ok(Self { levels: levels.collect::<Result<_, _>>()?, reach })
     }
 
-    /// One topic and nothing else. It is for filing in a trie, and may have no spelling.
+    /// Matches one topic and nothing else.
     pub fn exactly(topic: Topic<'_>) -> Self {
         Self {
             levels: topic.levels().map(|level| Level::Literal(level.into())).collect(),
@@ -98,7 +104,8 @@ impl Pattern {
         }
     }
 
-    /// What a dotted subscription to exactly this name gets.
+    /// Matches the topic, its ancestors and its descendants, as a dotted subscription to its name
+    /// does.
     pub fn around(topic: Topic<'_>) -> Self {
         Self { reach: Reach::Related, ..Self::exactly(topic) }
     }
@@ -114,16 +121,58 @@ impl Pattern {
     }
 
     /// The form kept in the store and sent over links: a letter for the spelling, then the text.
+    ///
+    /// An exact topic that no filter can spell is dotted, with a backslash before each `/`, `+` and
+    /// `#`. No other pattern is written with those escapes. A version that does not know this reads
+    /// the pattern [`Self::around`] the topic, and so misses none of its messages.
     pub fn encode(&self) -> String {
-        format!("{}{self}", if self.reach == Reach::Related { 'd' } else { 'f' })
+        format!("{}{self}", if self.is_dotted() { 'd' } else { 'f' })
     }
 
     pub fn decode(encoded: &str) -> Option<Self> {
         match encoded.split_at_checked(1)? {
+            ("d", text) if escapes_filter_syntax(text) => {
+                Some(Self::exactly(TopicBuf::dotted(text).ok()?.as_topic()))
+            }
             ("d", text) => Self::dotted(text).ok(),
             ("f", text) => Self::filter(text).ok(),
             _ => None,
         }
+    }
+
+    /// Whether it displays with dots, and not as an MQTT filter.
+    pub fn is_dotted(&self) -> bool {
+        let needs_dots =
+            |level: &Level| level.literal().is_some_and(|text| text.contains(FILTER_SYNTAX));
+        self.reach == Reach::Related || self.levels.iter().any(needs_dots)
+    }
+
+    /// The pattern that other routers are told of. It matches all that this one does, and every
+    /// version reads it alike.
+    pub fn announced(&self) -> Cow<'_, Self> {
+        match self.reach != Reach::Related && self.is_dotted() {
+            true => Cow::Owned(Self { reach: Reach::Related, ..self.clone() }),
+            false => Cow::Borrowed(self),
+        }
+    }
+
+    /// The topic, if the pattern matches only one.
+    pub fn only_topic(&self) -> Option<TopicBuf> {
+        self.prefix().filter(|_| self.reach == Reach::Exact && !self.has_wildcard())
+    }
+
+    /// What a client of dotted topics has given for this pattern.
+    pub fn as_address(&self) -> String {
+        self.only_topic().map_or_else(|| self.to_string(), |topic| topic.to_string())
+    }
+
+    /// Whether one dotted text gives this pattern, and gives `exact` where it is taken for one topic.
+    pub fn has_same_text_as(&self, exact: &Self) -> bool {
+        self.reach == Reach::Related
+            && exact.only_topic().is_some_and(|topic| {
+                Self::dotted(&topic.to_string()).as_ref() == Ok(self)
+                    || TopicBuf::dotted(&self.to_string()) == Ok(topic)
+            })
     }
 
     pub fn levels(&self) -> &[Level] {
@@ -139,19 +188,19 @@ impl Pattern {
         self.levels.first()?.literal()
     }
 
-    /// The levels before the first `%`, `+` or `#`: where in the topic tree this pattern stands.
-    /// `None` is the base of the tree.
+    /// The levels before the first `%`, `+` or `#`, which are the pattern's place in the topic
+    /// tree. `None` is the base of the tree.
     pub fn prefix(&self) -> Option<TopicBuf> {
         let levels: Vec<String> = self.levels.iter().map_while(Level::plain_text).collect();
         TopicBuf::from_levels(levels.iter().map(String::as_str)).ok()
     }
 
-    /// As an MQTT client would write it, with `+` for each level that has a `%`.
+    /// The pattern as an MQTT client would write it, with `+` for each level that has a `%`.
     pub fn as_filter(&self) -> String {
         let levels = self.levels.iter().map(|level| {
             let Some(text) = level.plain_text() else { return "+".to_owned() };
             let mut spelt = String::new();
-            Topic::checked_before(&text).spell_for_filters(&mut spelt);
+            Topic::from_internal_unchecked(&text).write_slashed_escaped(&mut spelt);
             spelt
         });
         let last = (self.reach == Reach::Subtree).then(|| "#".to_owned());
@@ -177,23 +226,40 @@ impl Pattern {
         };
         depth_fits
             && self.reaches_root(topic.root())
-            && self.levels.iter().zip(topic.levels()).skip(1).all(|(own, level)| own.matches(level))
+            && self
+                .levels
+                .iter()
+                .zip(topic.levels())
+                .skip(1)
+                .all(|(wanted, level)| wanted.matches(level))
     }
 }
 
+fn escapes_filter_syntax(text: &str) -> bool {
+    let mut chars = text.chars();
+    while chars.any(|c| c == '\\') {
+        if chars.next().is_some_and(|escaped| FILTER_SYNTAX.contains(&escaped)) {
+            return true;
+        }
+    }
+    false
+}
+
+/// As in MQTT, a wildcard in the first level does not match a root that starts with `$`.
 pub(super) fn is_hidden_from_wildcards(root: &str) -> bool {
     root.starts_with('$')
 }
 
 impl fmt::Display for Pattern {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let dotted = self.reach == Reach::Related;
+        let dotted = self.is_dotted();
+        let special = if self.reach == Reach::Related { "\\.%_" } else { "\\.%_/+#" };
         for (index, level) in self.levels.iter().enumerate() {
             if index > 0 {
                 f.write_char(if dotted { '.' } else { '/' })?;
             }
             match level {
-                Level::Literal(text) if dotted => write_escaped(f, text, "\\.%_")?,
+                Level::Literal(text) if dotted => write_escaped(f, text, special)?,
                 Level::Literal(text) => f.write_str(text)?,
                 Level::Like(like) if dotted => like.write(f, ".")?,
                 Level::Like(_) => f.write_char('+')?,
@@ -242,6 +308,26 @@ mod tests {
         assert!(!filter("a_/%", "ab/c"));
         for bad in ["sport+", "sport/#/x", "a#"] {
             assert_eq!(Pattern::filter(bad), Err(NameError::MisplacedWildcard));
+        }
+    }
+
+    #[test]
+    fn an_exact_topic_survives_encoding_and_is_never_narrowed_by_an_earlier_version() {
+        for name in ["a.b_c", "a/b.c", "%.+.#", r"a\\/b", r"a\..", "#"] {
+            let topic = TopicBuf::dotted(name).unwrap();
+            let (exact, around) =
+                (Pattern::exactly(topic.as_topic()), Pattern::around(topic.as_topic()));
+            for pattern in [&exact, &around] {
+                assert_eq!(Pattern::decode(&pattern.encode()).as_ref(), Some(pattern), "{name}");
+            }
+            assert_eq!(exact.as_address(), name);
+            assert!(Pattern::dotted(name).unwrap().has_same_text_as(&exact), "{name}");
+            let as_read_earlier = match exact.encode().split_at(1) {
+                ("d", text) => Pattern::dotted(text),
+                (_, text) => Pattern::filter(text),
+            };
+            assert_eq!(as_read_earlier.unwrap(), *exact.announced(), "{name}");
+            assert!(exact.announced().matches(topic.as_topic()), "{name}");
         }
     }
 

@@ -1,19 +1,21 @@
-//! A queue's address as a topic, `$queue:<name>.<router>`, so that a message for a queue takes the
-//! same way as any other: through a publication, the journal and a lane. Each queue is a root of its
-//! own, and no subscription sees it.
+//! A queue's address written as a topic, `$queue:<name>.<router>`.
+//!
+//! A message for a queue can then take the same way as any other: through a publication, the
+//! journal and a lane. Each queue is a root topic of its own, which no subscription sees.
 
 use std::fmt;
 
 use super::name::{NameError, Topic, TopicBuf, check_spelling};
+use super::pattern::Pattern;
 
 const PREFIX: &str = "$queue:";
 const TEMPORARY: &str = "tmp$";
 
-/// It displays as `name` or `name@router`.
+/// A queue on this router or another. It displays as `name` or `name@router`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct QueueAddress<'a> {
     pub name: &'a str,
-    /// `None` is the router that is asked.
+    /// `None` is the router that reads the address.
     pub router: Option<&'a str>,
 }
 
@@ -25,6 +27,7 @@ impl<'a> QueueAddress<'a> {
         })
     }
 
+    /// Whether a root topic is a queue's.
     pub fn is_root(root: &str) -> bool {
         root.starts_with(PREFIX)
     }
@@ -41,14 +44,19 @@ impl<'a> QueueAddress<'a> {
         format!("{PREFIX}{}", self.name)
     }
 
+    /// The pattern that matches this name's address on every router.
+    pub fn pattern(self) -> Pattern {
+        Pattern::whole_root(&self.root())
+    }
+
     pub fn to_topic(self) -> Result<TopicBuf, NameError> {
         [self.name].into_iter().chain(self.router).try_for_each(check_spelling)?;
         TopicBuf::from_levels([self.root().as_str()].into_iter().chain(self.router))
     }
 
-    /// Without the router, if that is this one.
-    pub fn seen_from(self, own: &str) -> Self {
-        Self { router: self.router.filter(|router| *router != own), ..self }
+    /// The address without its router, if that is `this_router`.
+    pub fn seen_from(self, this_router: &str) -> Self {
+        Self { router: self.router.filter(|router| *router != this_router), ..self }
     }
 }
 
@@ -60,6 +68,7 @@ impl fmt::Display for QueueAddress<'_> {
 }
 
 impl<'a> Topic<'a> {
+    /// The queue that this topic is the address of, if it is one.
     #[inline]
     pub fn queue(self) -> Option<QueueAddress<'a>> {
         let rest = self.internal().strip_prefix(PREFIX)?;

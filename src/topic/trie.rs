@@ -1,7 +1,7 @@
 //! Finds the patterns that match a topic.
 //!
-//! The cost follows the patterns that match, not those that exist: literal levels are looked up,
-//! and LIKE levels are looked up by the text before their first wildcard.
+//! The cost depends on how many patterns match, and not on how many exist. A literal level is
+//! looked up in a map, and a LIKE level is looked up by the text before its first wildcard.
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -14,13 +14,15 @@ const INDEXED_PREFIX_BYTES: usize = 32;
 
 type Prefix = Box<[u8]>;
 
-/// Values filed under patterns. `K` tells apart the values under one pattern.
+/// A map from patterns to values, with a node for each level. `K` tells apart the values of one
+/// pattern.
 #[derive(Debug)]
 pub struct Trie<K, V> {
+    /// The values of the patterns that end at this node.
     values: BTreeMap<(Reach, K), V>,
     literals: HashMap<Box<str>, Trie<K, V>>,
     likes: HashMap<Prefix, BTreeMap<Like, Trie<K, V>>>,
-    /// Dotted patterns here and below: those are what a shorter name still reaches.
+    /// How many dotted patterns end here or below. A topic with fewer levels matches those too.
     related: usize,
 }
 
@@ -118,7 +120,7 @@ impl<K: Ord, V> Trie<K, V> {
             self.values.values().for_each(&mut *found);
             return self.visit_related_below(found);
         };
-        // `Exact` sorts between the other two, so those that do not match are never looked at.
+        // `Exact` patterns cannot match here. They sort between the other two, so are not visited.
         let related = self.values.iter().take_while(|(key, _)| key.0 == Reach::Related);
         let subtree = self.values.iter().rev().take_while(|(key, _)| key.0 == Reach::Subtree);
         related.chain(subtree).for_each(|(_, value)| found(value));
@@ -137,8 +139,8 @@ impl<K: Ord, V> Trie<K, V> {
         }
     }
 
-    /// Calls `found` with each name that `predicate` matches level for level, among those that the
-    /// patterns here spell out, whole or at their start.
+    /// Calls `found` with each topic that `predicate` matches level for level, among the topics
+    /// that the trie's patterns name literally, in full or in their first levels.
     pub fn visit_names(&self, predicate: &Pattern, found: &mut impl FnMut(TopicBuf)) {
         self.names_below(predicate.levels(), &mut Vec::new(), found);
     }

@@ -10,6 +10,8 @@ test_image() {
   fi
   docker build --quiet --network none --file deploy/docker/Dockerfile --tag "$MARTLET_IMAGE" \
     --build-arg BUILD_IMAGE=$base --build-arg BASE_IMAGE=$base .
+  # shellcheck disable=SC2034
+  image_built=yes
   [ "$(docker run --rm --network none --entrypoint id "$MARTLET_IMAGE" -u)" = 10001 ]
 }
 

@@ -2,18 +2,24 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use martlet::message::{BatchBuilder, Class};
+use martlet::message::{BatchBuilder, Class, Seq};
 use martlet::proto::link::{Frame, frame, routed};
-use martlet::store::{QueueId, Seq};
+use martlet::store::QueueId;
 
 use crate::plan::{Plan, matches};
 
-/// Its index in the history is its body.
+/// One published message. Its id is its index in the history, and its body starts with that id.
 pub struct Published {
     pub origin: usize,
     pub topic: String,
     pub class: Class,
+    pub padding_bytes: usize,
     pub acknowledged: bool,
+    /// The run of the origin router that accepted the message.
+    pub origin_run: u64,
+    /// By router: the run whose watcher the origin knew of when the message was sent, with no loss
+    /// of the route since learning of it.
+    pub watchers: BTreeMap<usize, u64>,
 }
 
 impl Published {
@@ -22,14 +28,16 @@ impl Published {
     }
 }
 
+/// The messages that the consumers of one queue have received.
 #[derive(Default)]
 struct Received {
-    /// Each message's number in the queue.
+    /// Each message's sequence number in the queue, by id.
     seqs: BTreeMap<usize, Seq>,
     /// The last message by origin, root and class.
     last: BTreeMap<(usize, String, Class), usize>,
 }
 
+/// Every message of a run that was published, and where each has arrived.
 #[derive(Default)]
 pub struct History {
     pub published: Vec<Published>,
@@ -38,8 +46,8 @@ pub struct History {
     pub relayed: u64,
 }
 
-pub fn id_in(body: &[u8]) -> usize {
-    usize::from_be_bytes(body.try_into().unwrap())
+pub fn message_id(body: &[u8]) -> usize {
+    usize::from_be_bytes(*body.first_chunk().unwrap())
 }
 
 /// One message as a consumer sees it.
@@ -49,7 +57,7 @@ pub struct Arrival<'a> {
     pub pattern: &'a str,
     pub id: usize,
     pub seq: Seq,
-    pub marked: bool,
+    pub is_redelivery: bool,
 }
 
 impl History {
@@ -57,10 +65,12 @@ impl History {
         self.received.values().map(|received| received.seqs.len() as u64).sum()
     }
 
+    /// Checks that a message is wanted and allowed where it has arrived, that it is in order, and
+    /// that it comes again only as a redelivery.
     pub fn check_arrival(
         &mut self,
         plan: &Plan,
-        Arrival { router, queue, pattern, id, seq, marked }: Arrival<'_>,
+        Arrival { router, queue, pattern, id, seq, is_redelivery }: Arrival<'_>,
     ) {
         let message = &self.published[id];
         assert!(
@@ -76,7 +86,7 @@ impl History {
         let received = self.received.entry((router, queue)).or_default();
         if let Some(earlier) = received.seqs.insert(id, seq) {
             assert_eq!(earlier, seq, "message {id} was queued twice on r{router}");
-            assert!(marked, "message {id} came again on r{router} without a mark");
+            assert!(is_redelivery, "message {id} came again on r{router} without a mark");
             self.redelivered += 1;
             return;
         }
@@ -85,7 +95,8 @@ impl History {
         assert!(before < Some(id), "message {id} came after {before:?} on r{router}");
     }
 
-    /// No frame passes a router twice, and only a message's own router sends it.
+    /// Checks that no frame passes a router twice, and that each message is in a frame from its
+    /// origin.
     pub fn check_frame(&mut self, sender: usize, frame: &Frame) {
         let Some(frame::Kind::Routed(routed)) = &frame.kind else { return };
         let origin = &routed.origin.as_ref().unwrap().name;
@@ -95,7 +106,7 @@ impl History {
         self.relayed += u64::from(*origin != format!("r{sender}"));
         for run in &data.runs {
             let each = BatchBuilder::default().extend(&run.records, |message| {
-                let id = id_in(message.expect("none is kept").body);
+                let id = message_id(message.expect("none is kept").body);
                 assert_eq!(
                     *origin,
                     format!("r{}", self.published[id].origin),
@@ -107,6 +118,28 @@ impl History {
         }
     }
 
+    /// Checks that a watcher which is still connected has every message that was published while
+    /// its interest was known. Only a restart of the origin excuses a non-persistent message.
+    /// Returns how many messages were owed.
+    pub fn check_watcher(&self, runs: &[u64], router: usize, queue: QueueId, pattern: &str) -> u64 {
+        let received = self.received.get(&(router, queue));
+        let owed = self.published.iter().enumerate().filter(|(_, message)| {
+            message.acknowledged
+                && message.watchers.get(&router) == Some(&runs[router])
+                && (message.class.persistent || message.origin_run == runs[message.origin])
+                && matches(pattern, &message.topic)
+        });
+        let checked = owed.inspect(|(id, message)| {
+            assert!(
+                received.is_some_and(|received| received.seqs.contains_key(id)),
+                "message {id} from r{} never reached the non-durable {pattern} on r{router}",
+                message.origin
+            );
+        });
+        checked.count() as u64
+    }
+
+    /// Checks that a permanent durable has every acknowledged, persistent message that it is owed.
     pub fn check_nothing_is_lost(&self, plan: &Plan, router: usize, queue: QueueId, pattern: &str) {
         let received = self.received.get(&(router, queue));
         for (id, message) in self.published.iter().enumerate() {

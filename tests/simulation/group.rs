@@ -1,75 +1,95 @@
-//! The instances of a simulated router, what passes between them, and what befalls them.
+//! The Raft group of a simulated router: its instances, the network between them, and their faults.
+//!
+//! It checks that no term has two leaders, and that all stores are equal at each applied index.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use martlet::message::Millis;
-use martlet::proto::replica::{Page, Seat};
-use martlet::replica::{InstanceState, Letter, Node, Role, Settings, Staging, View, export};
+use martlet::proto::replica::{InstanceSlot, SnapshotChunk};
+use martlet::replica::{
+    GroupView, InstanceState, Node, NodeSettings, PeerMessage, Role, Staging, export,
+};
 use martlet::store::Store;
 use rand::RngExt;
 use rand::rngs::StdRng;
 
+use crate::coverage::Coverage;
+use crate::disk::Disk;
 use crate::instance::Instance;
-use crate::world::Coverage;
+use crate::step::Phase;
 
 const TICKS_PER_STEP: u32 = 2;
+/// In each round every instance runs once, and the packets that are due arrive.
 const ROUNDS_PER_TICK: u32 = 3;
 const MIN_INSTANCES: usize = 3;
+/// The chance that two of a group's disks are real files, which are slow.
+const CHANCE_OF_FILES: f64 = 0.04;
 
-enum Cargo {
-    Letter(Letter),
-    Snapshot(Vec<Page>),
+enum Crash {
+    PowerCut,
+    ProcessKilled,
 }
 
-struct Parcel {
+enum Content {
+    Message(PeerMessage),
+    Snapshot(Vec<SnapshotChunk>),
+}
+
+/// A message or a whole snapshot on its way between two instances.
+struct Packet {
     due_round: u64,
     from: usize,
     to: usize,
-    cargo: Cargo,
+    content: Content,
 }
 
-pub struct Group {
+/// The instances of one replicated router. An instance's name is its index.
+pub struct RaftGroup {
     instances: Vec<Instance>,
-    /// Who the operator wants in it.
+    /// The instances that the operator wants in the group.
     wanted: BTreeSet<usize>,
-    /// From and to.
+    /// The pairs of sender and receiver between which nothing gets through.
     cut: BTreeSet<(usize, usize)>,
-    /// With a delay, letters also overtake each other.
+    /// With a delay, packets also overtake each other.
     max_delay_rounds: u64,
-    parcels: Vec<Parcel>,
+    in_flight: Vec<Packet>,
     round: u64,
-    /// The store at each index, as the first instance to get there had it.
+    /// The digest of the store at each applied index, from the first instance to get there.
     digests: BTreeMap<u64, u64>,
-    /// Who has led in each term.
+    /// The instance that has led in each term.
     leaders: BTreeMap<u64, usize>,
     pub coverage: Coverage,
 }
 
-fn seat(index: usize) -> Seat {
-    Seat { name: index.to_string(), ..Seat::default() }
+fn slot(index: usize) -> InstanceSlot {
+    InstanceSlot { name: index.to_string(), ..InstanceSlot::default() }
 }
 
-impl Group {
-    /// One more instance runs than is in the group at first.
+impl RaftGroup {
+    /// Makes `count` instances for the group, and a spare one that the operator may add later.
     pub fn new(router: &str, count: usize, random: &mut StdRng) -> Self {
         let max_log_bytes = [0, 8 << 10, 1 << 20][random.random_range(0..3)];
-        let settings = |index: usize| Settings {
+        let settings = |index: usize| NodeSettings {
             router: router.into(),
             name: index.to_string(),
-            listed: (0..count.max(index + 1)).map(seat).collect(),
+            configured: (0..count.max(index + 1)).map(slot).collect(),
             max_log_bytes,
             fingerprints: BTreeMap::new(),
         };
-        let (cut, parcels, digests, leaders, coverage) = Default::default();
-        let instances = (0..=count).map(settings).map(Instance::new).collect();
+        let (cut, in_flight, digests, leaders, coverage) = Default::default();
+        let has_files = random.random_bool(CHANCE_OF_FILES);
+        let disk =
+            |index| if has_files && index < 2 { Disk::with_files() } else { Disk::default() };
+        let instances =
+            (0..=count).map(|index| Instance::new(settings(index), disk(index))).collect();
         Self {
             instances,
             wanted: (0..count).collect(),
             cut,
             max_delay_rounds: 0,
-            parcels,
+            in_flight,
             round: 0,
             digests,
             leaders,
@@ -77,27 +97,30 @@ impl Group {
         }
     }
 
-    /// The leader of the latest term that has had one, if it still takes itself for that.
+    /// The leader of the latest term that has had one, if it still believes that it leads.
     fn leader(&mut self) -> Option<&mut Node> {
-        let node = self.instances[*self.leaders.last_key_value()?.1].awake()?;
+        let node = self.instances[*self.leaders.last_key_value()?.1].unpaused_node()?;
         matches!(node.role(), Role::Leading(_)).then_some(node)
     }
 
-    pub fn leaders_store(&mut self) -> Option<Arc<Store>> {
+    pub fn leader_store(&mut self) -> Option<Arc<Store>> {
         let Role::Leading(store) = self.leader()?.role() else { return None };
         Some(store)
     }
 
-    /// Whether exactly the wanted instances vote, and the leader has them all up to date.
+    /// Whether exactly the wanted instances are in the group, and all of them vote.
     fn is_settled(&mut self) -> bool {
-        let Some(View { instances, .. }) = self.leader().map(|node| node.view()) else {
+        let Some(GroupView { instances, .. }) = self.leader().map(|node| node.view()) else {
             return false;
         };
-        let seated = instances.iter().filter(|own| own.state != InstanceState::NotAdded);
-        seated.clone().map(|own| own.name.parse::<usize>().unwrap()).eq(self.wanted.iter().copied())
-            && seated
-                .clone()
-                .all(|own| matches!(own.state, InstanceState::Leader | InstanceState::Follower))
+        let members = instances.iter().filter(|instance| instance.state != InstanceState::NotAdded);
+        members
+            .clone()
+            .map(|instance| instance.name.parse::<usize>().unwrap())
+            .eq(self.wanted.iter().copied())
+            && members.clone().all(|instance| {
+                matches!(instance.state, InstanceState::Leader | InstanceState::Follower)
+            })
             && self
                 .wanted
                 .iter()
@@ -106,29 +129,39 @@ impl Group {
 
     pub fn heal(&mut self) {
         (self.cut, self.max_delay_rounds) = Default::default();
-        self.instances.iter().for_each(|own| own.disk.fuse.store(0, Ordering::Relaxed));
+        self.instances
+            .iter()
+            .for_each(|instance| instance.disk.writes_until_power_cut.store(0, Ordering::Relaxed));
     }
 
-    fn crash(&mut self, index: usize, lost_writes: usize) {
-        self.instances[index].crash(lost_writes);
-        let nodes = self.instances.iter_mut().filter_map(Instance::awake);
-        nodes.for_each(|node| node.note_hung_up(&index.to_string()));
+    fn crash(&mut self, index: usize, kind: Crash, random: &mut StdRng) {
+        let instance = &mut self.instances[index];
+        match kind {
+            Crash::PowerCut => instance.lose_power(random),
+            Crash::ProcessKilled => instance.kill(),
+        }
+        let nodes = self.instances.iter_mut().filter_map(Instance::unpaused_node);
+        nodes.for_each(|node| node.note_disconnected(&index.to_string()));
     }
 
-    pub fn disturb(&mut self, random: &mut StdRng) {
+    pub fn inject_fault(&mut self, random: &mut StdRng) {
         let count = self.instances.len();
         let other = random.random_range(0..count);
         let leader = self.leaders.values().last().copied().filter(|_| random.random_bool(0.5));
         let victim = leader.unwrap_or(random.random_range(0..count));
         match random.random_range(0..24) {
-            0..=1 => self.crash(victim, random.random_range(0..3) * 4),
+            0..=1 => {
+                let kind =
+                    if random.random_bool(0.7) { Crash::PowerCut } else { Crash::ProcessKilled };
+                self.crash(victim, kind, random)
+            }
             2 => {
-                (0..count).for_each(|index| self.crash(index, usize::MAX));
+                (0..count).for_each(|index| self.crash(index, Crash::PowerCut, random));
                 self.coverage.count("power failures of a whole router", 1);
             }
             3..=4 => self.instances[victim]
                 .disk
-                .fuse
+                .writes_until_power_cut
                 .store(random.random_range(1..12), Ordering::Relaxed),
             5..=6 => self.instances[victim].paused_steps = random.random_range(1..30),
             7..=8 => {
@@ -138,7 +171,7 @@ impl Group {
             10 => self.cut.extend((0..count).map(|other| (victim, other))),
             11 => _ = self.cut.insert((victim, other)),
             12 => self.max_delay_rounds = [2, 8, 40][random.random_range(0..3)],
-            13 => _ = self.leader().map(|node| node.hand_over(Some(&other.to_string()))),
+            13 => _ = self.leader().map(|node| node.transfer_leadership(Some(&other.to_string()))),
             14..=15 if self.is_settled() => {
                 self.instances[victim].wipe();
                 self.coverage.count("wipes", 1);
@@ -155,47 +188,53 @@ impl Group {
         }
     }
 
-    /// Asks the leader for what is wanted, until it is so.
-    fn operate(&mut self) {
+    /// Asks the leader to add and remove instances, so that the group becomes the wanted one.
+    fn act_as_operator(&mut self) {
         let (wanted, count) = (self.wanted.clone(), self.instances.len());
         let Some(node) = self.leader() else { return };
         for index in 0..count {
             if wanted.contains(&index) {
-                let _ = node.add(seat(index));
-            } else if let Err(martlet::replica::Refusal::Leads(_)) = node.remove(&index.to_string())
+                let _ = node.add(slot(index));
+            } else if let Err(martlet::replica::GroupChangeError::IsLeader(_)) =
+                node.remove(&index.to_string())
             {
-                let _ = node.hand_over(None);
+                let _ = node.transfer_leadership(None);
             }
         }
     }
 
-    pub fn step(&mut self, storm: bool, now: Millis, random: &mut StdRng) {
+    pub fn step(&mut self, phase: Phase, now: Millis, random: &mut StdRng) {
         for instance in &mut self.instances {
             instance.paused_steps = instance.paused_steps.saturating_sub(1);
-            if instance.node.is_none() && (!storm || random.random_bool(0.2)) {
+            if instance.node.is_none() && phase.allows(0.2, random) {
                 instance.start(now, random);
             }
         }
         if random.random_bool(0.2) {
-            self.operate();
+            self.act_as_operator();
         }
         for _ in 0..TICKS_PER_STEP {
-            self.instances.iter_mut().filter_map(Instance::awake).for_each(|node| node.tick(now));
+            self.instances
+                .iter_mut()
+                .filter_map(Instance::unpaused_node)
+                .for_each(|node| node.tick(now));
             for _ in 0..ROUNDS_PER_TICK {
                 self.round += 1;
-                (0..self.instances.len()).for_each(|index| self.run(index, storm, random));
+                (0..self.instances.len()).for_each(|index| self.run(index, phase, random));
                 self.deliver();
             }
         }
     }
 
-    fn run(&mut self, index: usize, storm: bool, random: &mut StdRng) {
+    /// Gives one instance a round: it proposes, uses its disk, and sends its output.
+    fn run(&mut self, index: usize, phase: Phase, random: &mut StdRng) {
         let instance = &mut self.instances[index];
         instance.propose();
         if instance.paused_steps == 0
-            && (!storm || random.random_bool(0.6))
-            && let Some(applied) =
-                instance.use_disk(random).filter(|applied| !storm || applied % 5 == 0)
+            && phase.allows(0.6, random)
+            && let Some(applied) = instance
+                .do_disk_work(random)
+                .filter(|applied| phase == Phase::Calm || applied % 5 == 0)
             && let Some(digest) = instance.digest()
         {
             assert_eq!(
@@ -204,7 +243,7 @@ impl Group {
                 "the stores differ at {applied}"
             );
         }
-        let Some(node) = instance.awake() else { return };
+        let Some(node) = instance.unpaused_node() else { return };
         if let Role::Leading(_) = node.role() {
             assert_eq!(
                 *self.leaders.entry(node.term()).or_insert(index),
@@ -213,57 +252,62 @@ impl Group {
             );
         }
         let output = node.take_output();
-        let volume = node.volume().clone();
-        // One that fails has had its power cut.
-        let snapshots = output.transfers.into_iter().filter_map(|(name, first)| {
-            let mut pages = Vec::new();
-            export(&*volume, first, |page| {
-                pages.push(page);
+        let engine = node.engine().clone();
+        // An export fails only when the power has been cut.
+        let snapshots = output.snapshots.into_iter().filter_map(|(name, first)| {
+            let mut chunks = Vec::new();
+            export(&*engine, first, |chunk| {
+                chunks.push(chunk);
                 true
             })
             .ok()?;
-            Some((name, Cargo::Snapshot(pages)))
+            Some((name, Content::Snapshot(chunks)))
         });
-        for (name, cargo) in output
-            .letters
+        for (name, content) in output
+            .messages
             .into_iter()
-            .map(|(name, own)| (name, Cargo::Letter(own)))
+            .map(|(name, message)| (name, Content::Message(message)))
             .chain(snapshots)
         {
             let due_round = self.round + random.random_range(0..=self.max_delay_rounds);
-            self.parcels.push(Parcel { due_round, from: index, to: name.parse().unwrap(), cargo });
+            self.in_flight.push(Packet {
+                due_round,
+                from: index,
+                to: name.parse().unwrap(),
+                content,
+            });
         }
     }
 
     fn deliver(&mut self) {
-        let is_due = |parcel: &mut Parcel| {
-            parcel.due_round <= self.round && self.instances[parcel.to].paused_steps == 0
+        let is_due = |packet: &mut Packet| {
+            packet.due_round <= self.round && self.instances[packet.to].paused_steps == 0
         };
-        for Parcel { from, to, cargo, .. } in
-            self.parcels.extract_if(.., is_due).collect::<Vec<_>>()
+        for Packet { from, to, content, .. } in
+            self.in_flight.extract_if(.., is_due).collect::<Vec<_>>()
         {
             let receiver =
                 self.instances[to].node.as_mut().filter(|_| !self.cut.contains(&(from, to)));
-            match (cargo, receiver) {
-                (Cargo::Letter(letter), Some(node)) => node.receive(&from.to_string(), letter),
-                (Cargo::Letter(_), None) => self.instances[from]
+            match (content, receiver) {
+                (Content::Message(message), Some(node)) => node.receive(&from.to_string(), message),
+                (Content::Message(_), None) => self.instances[from]
                     .node
                     .iter_mut()
                     .for_each(|node| node.note_unreachable(&to.to_string())),
-                (Cargo::Snapshot(pages), receiver) => {
-                    let id = pages[0].to;
-                    let is_taken = receiver.and_then(|node| offer(node, pages)).is_some();
+                (Content::Snapshot(chunks), receiver) => {
+                    let id = chunks[0].to;
+                    let is_taken = receiver.and_then(|node| offer_snapshot(node, chunks)).is_some();
                     self.coverage.count("snapshots", is_taken.into());
                     self.instances[from]
                         .node
                         .iter_mut()
-                        .for_each(|node| node.note_transfer(id, is_taken));
+                        .for_each(|node| node.note_snapshot_sent(id, is_taken));
                 }
             }
         }
     }
 
-    /// Whether it has settled, with the same store on every instance.
+    /// Whether the group has settled, with the same store on every instance.
     pub fn has_converged(&mut self) -> bool {
         let digests: BTreeSet<Option<u64>> =
             self.wanted.iter().map(|index| self.instances[*index].digest()).collect();
@@ -272,8 +316,9 @@ impl Group {
 
     pub fn describe(&self) {
         println!("wanted: {:?}", self.wanted);
-        for view in self.instances.iter().flat_map(|own| &own.node).map(Node::view) {
-            let states: Vec<_> = view.instances.iter().map(|own| (own.state, own.lag)).collect();
+        for view in self.instances.iter().flat_map(|instance| &instance.node).map(Node::view) {
+            let states: Vec<_> =
+                view.instances.iter().map(|instance| (instance.state, instance.lag)).collect();
             println!(
                 "{}: term {}, at {}, {states:?}, {:?}",
                 view.instance, view.term, view.applied, view.waits_for
@@ -287,10 +332,12 @@ impl Group {
     }
 }
 
-fn offer(node: &mut Node, pages: Vec<Page>) -> Option<()> {
-    let (first, volume) = (pages[0].clone(), node.volume().clone());
-    let mut staging = node.wants_snapshot(&first).then(|| Staging::new(&*volume).ok())??;
-    let applied = pages.into_iter().try_fold(None, |_, page| staging.add(&*volume, page).ok())?;
+/// Stages a snapshot and offers it to the node. Returns `None` if the node or its disk refuses it.
+fn offer_snapshot(node: &mut Node, chunks: Vec<SnapshotChunk>) -> Option<()> {
+    let (first, engine) = (chunks[0].clone(), node.engine().clone());
+    let mut staging = node.wants_snapshot(&first).then(|| Staging::new(&*engine).ok())??;
+    let applied =
+        chunks.into_iter().try_fold(None, |_, chunk| staging.add(&*engine, chunk).ok())?;
     node.offer_snapshot(&first, applied?);
     Some(())
 }

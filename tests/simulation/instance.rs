@@ -1,11 +1,10 @@
-//! One simulated instance of a replicated router: the real node, with its disk's work done by hand.
+//! One simulated instance of a replicated router: the real node, with the simulation as its driver.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 
 use martlet::message::Millis;
-use martlet::replica::{End, Node, Role, Settings, Volume, Work, found};
+use martlet::replica::{DiskWork, Exit, Node, NodeSettings, Role, SharedEngine, bootstrap};
 use martlet::store::Engine;
 use martlet::store::StoreError;
 use rand::RngExt;
@@ -14,22 +13,23 @@ use rand::rngs::StdRng;
 use crate::disk::Disk;
 
 pub struct Instance {
-    settings: Settings,
+    settings: NodeSettings,
     pub disk: Arc<Disk>,
+    /// `None` while the instance is down.
     pub node: Option<Node>,
-    /// Applied, and not persisted yet.
-    begun: Option<Work>,
+    /// Disk work that has been applied, and not persisted yet.
+    unpersisted: Option<DiskWork>,
     has_set_aside: bool,
     pub paused_steps: u32,
 }
 
 impl Instance {
-    pub fn new(settings: Settings) -> Self {
+    pub fn new(settings: NodeSettings, disk: Disk) -> Self {
         Self {
             settings,
-            disk: Arc::default(),
+            disk: Arc::new(disk),
             node: None,
-            begun: None,
+            unpersisted: None,
             has_set_aside: false,
             paused_steps: 0,
         }
@@ -39,13 +39,13 @@ impl Instance {
         &self.settings.name
     }
 
-    pub fn awake(&mut self) -> Option<&mut Node> {
+    pub fn unpaused_node(&mut self) -> Option<&mut Node> {
         self.node.as_mut().filter(|_| self.paused_steps == 0)
     }
 
     pub fn start(&mut self, now: Millis, random: &mut StdRng) {
         match Node::open(
-            Volume::new(self.disk.clone()),
+            SharedEngine::new(self.disk.clone()),
             self.settings.clone(),
             self.has_set_aside,
             random.random(),
@@ -56,55 +56,68 @@ impl Instance {
         }
     }
 
-    /// It loses that many of its unsynced writes.
-    pub fn crash(&mut self, lost_writes: usize) {
-        (self.node, self.begun, self.paused_steps) = (None, None, 0);
-        self.disk.fuse.store(0, Ordering::Relaxed);
-        self.disk.memory.lose_power(lost_writes);
+    /// Ends the process. The disk keeps all that was written.
+    pub fn kill(&mut self) {
+        (self.node, self.unpersisted, self.paused_steps) = (None, None, 0);
+        self.disk.restart();
+    }
+
+    pub fn lose_power(&mut self, random: &mut StdRng) {
+        self.kill();
+        self.disk.lose_power(random);
     }
 
     pub fn wipe(&mut self) {
-        self.crash(0);
+        self.kill();
         self.disk = Arc::default();
     }
 
+    /// A power cut is the only failure that a run may meet.
     fn fail(&mut self, error: StoreError, random: &mut StdRng) {
         assert_eq!(error, Disk::power_failure(), "{}", self.name());
-        self.crash(random.random_range(0..20));
+        self.lose_power(random);
     }
 
-    /// Of all that is replicated, unless the instance is down or the power fails meanwhile.
+    /// A hash of the replicated data, unless the instance is down or the power fails meanwhile.
     pub fn digest(&self) -> Option<u64> {
-        let mut hasher = DefaultHasher::new();
-        let read = self.node.as_ref()?.volume().export(&mut |key, value| {
+        // A sum, since each engine exports in an order of its own.
+        let mut sum = 0u64;
+        let read = self.node.as_ref()?.engine().export(&mut |key, value| {
+            let mut hasher = DefaultHasher::new();
             (key.as_bytes(), value).hash(&mut hasher);
+            sum = sum.wrapping_add(hasher.finish());
             true
         });
-        read.ok().map(|()| hasher.finish())
+        read.ok().map(|()| sum)
     }
 
-    /// Does half a piece of work. Returns the index that the store is at, if that has moved.
-    pub fn use_disk(&mut self, random: &mut StdRng) -> Option<u64> {
+    /// Does half a batch of disk work, or acts on the node's exit. Returns the applied index, if
+    /// that has moved.
+    pub fn do_disk_work(&mut self, random: &mut StdRng) -> Option<u64> {
         let node = self.node.as_mut()?;
-        let volume = node.volume().clone();
-        let done = match (node.end(), self.begun.take()) {
-            (Some(End::Failed(error)), _) => Err(error),
-            (Some(End::Found), _) => {
-                self.crash(0);
-                found(&*volume, &self.settings, random.random()).map(|()| None)
+        let engine = node.engine().clone();
+        let done = match (node.exit(), self.unpersisted.take()) {
+            (Some(Exit::Failed(error)), _) => Err(error),
+            (Some(Exit::Bootstrap), _) => {
+                self.kill();
+                bootstrap(&*engine, &self.settings, random.random()).map(|()| None)
             }
-            (Some(End::SetAside(reason)), _) => {
-                assert!(reason.contains("gone on without it"), "{}: {reason}", self.name());
+            (Some(Exit::SetAside(reason)), _) => {
+                assert!(
+                    reason.to_string().contains("gone on without it"),
+                    "{}: {reason}",
+                    self.name()
+                );
                 self.wipe();
                 self.has_set_aside = true;
                 Ok(None)
             }
-            (None, Some(work)) => work.persist(&volume).map(|ready| {
+            (None, Some(work)) => work.persist(&engine).map(|ready| {
                 ready.into_iter().for_each(|ready| node.note_persisted(ready));
                 None
             }),
             (None, None) if node.has_work() => {
-                let applied = self.begun.insert(node.take_work()).apply(&volume);
+                let applied = self.unpersisted.insert(node.take_work()).apply(&engine);
                 applied.inspect(|index| index.iter().for_each(|index| node.note_applied(*index)))
             }
             (None, None) => Ok(None),
@@ -112,9 +125,9 @@ impl Instance {
         done.map_err(|error| self.fail(error, random)).ok().flatten()
     }
 
-    /// As the leader, gives Raft what its journal has.
+    /// On the leader, proposes the journal's next group.
     pub fn propose(&mut self) {
-        if let Some(node) = self.awake().filter(|node| node.wants_group())
+        if let Some(node) = self.unpaused_node().filter(|node| node.wants_group())
             && let Role::Leading(store) = node.role()
             && let Some(mut group) = store.journal().take_group()
         {

@@ -1,15 +1,29 @@
 //! A seeded simulation of a router network: the real store logic, broker and link code, on disks in
-//! memory and wires that are cut, delayed and lossy, with routers that crash. In some runs routers
-//! are replicated, and their instances are cut off, paused, wiped, replaced and left without power.
+//! memory and wires that are cut, delayed, lossy and slow, with routers that crash and clocks that
+//! are stepped. In some runs routers are replicated, and their instances are cut off, paused,
+//! wiped, replaced and left without power.
 //!
 //! `SEED=17 cargo test --test simulation` replays one run, and `SEEDS=5000` makes more of them.
+//! All randomness comes from the seed, so drawing one number more or less changes every run.
+//!
+//! | Module | Job |
+//! |---|---|
+//! | `world` | One run: its steps, its faults, and the checks at its end |
+//! | `plan` | The random topology and settings, and a model of what they should mean |
+//! | `checker` | The history of every message, and the rules that it must obey |
+//! | `router`, `wire` | One router with its clients; the line between two routers |
+//! | `group`, `instance` | A replicated router's Raft group; one of its instances |
+//! | `disk` | A disk that can lose power |
+//! | `coverage`, `step` | Counts of events; time and the phases of a run |
 
 mod checker;
+mod coverage;
 mod disk;
 mod group;
 mod instance;
 mod plan;
 mod router;
+mod step;
 mod wire;
 mod world;
 
@@ -19,12 +33,12 @@ fn number_from(variable: &str) -> Option<u64> {
     std::env::var(variable).ok().map(|text| text.parse().expect("a number"))
 }
 
-/// In two halves, so that two cores share the work.
+/// Runs the even or the odd seeds. Each half is a test, so that two cores share the work.
 fn run_half(parity: u64) {
     let seeds =
         number_from("SEED").map_or(0..number_from("SEEDS").unwrap_or(300), |seed| seed..seed + 1);
     let seeds: Vec<u64> = seeds.filter(|seed| seed % 2 == parity).collect();
-    let mut total = world::Coverage::default();
+    let mut total = coverage::Coverage::default();
     for &seed in &seeds {
         match catch_unwind(|| world::simulate(seed)) {
             Ok(coverage) => total.add(coverage),

@@ -1,4 +1,5 @@
-//! A random network and its settings, and what they should mean, worked out apart from the product.
+//! A random network and its settings, with a model of what they should mean. The model shares no
+//! code with the router.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -10,6 +11,8 @@ use rand::seq::IndexedRandom;
 
 pub const ROOTS: [&str; 3] = ["red", "green", "blue"];
 const PATTERNS: [&str; 8] = ["red", "red.x", "green", "green.y", "blue.x", "blue._", "%.y", "%"];
+/// The watchers' patterns. No other subscription has one, so interest in one must be a watcher's.
+const WATCHED: [&str; 3] = ["red._", "green._", "blue.y"];
 
 pub fn any_pattern(random: &mut StdRng) -> &'static str {
     PATTERNS.choose(random).unwrap()
@@ -25,11 +28,15 @@ pub fn matches(pattern: &str, topic: &str) -> bool {
 
 #[derive(Default)]
 pub struct RouterPlan {
-    /// The patterns of the durables that are there throughout.
-    pub steady: Vec<&'static str>,
-    /// The roots that it hides from each other router.
+    /// The patterns of the durables that exist throughout the run.
+    pub permanent: Vec<&'static str>,
+    /// The pattern of the router's watcher, a non-durable subscriber that stays while the router
+    /// runs.
+    pub watches: Option<&'static str>,
+    /// The root topics that the router's announce filters hide, by the router that they are hidden
+    /// from.
     pub hides: BTreeMap<usize, BTreeSet<&'static str>>,
-    /// The router and the root of its static subscription.
+    /// The other router and the root topic of this router's static subscription.
     pub static_to: Option<(usize, &'static str)>,
     flow_start: u32,
 }
@@ -38,11 +45,13 @@ pub struct Plan {
     /// A pair may appear twice, as when two routers dial each other.
     pub wires: Vec<[usize; 2]>,
     pub routers: Vec<RouterPlan>,
+    /// Wires are slow during the storm, and some messages are large.
+    pub is_slow: bool,
     hop_limit: usize,
 }
 
 impl Plan {
-    pub fn random(random: &mut StdRng) -> Self {
+    pub fn random(is_slow: bool, random: &mut StdRng) -> Self {
         let count = random.random_range(3..=8);
         let mut wires: Vec<[usize; 2]> =
             (1..count).map(|router| [random.random_range(0..router), router]).collect();
@@ -51,12 +60,16 @@ impl Plan {
             wires.push([first, (first + random.random_range(1..count)) % count]);
         }
         let routers = (0..count).map(|_| RouterPlan::default()).collect();
-        let mut plan = Self { wires, routers, hop_limit: *[0, 0, 2, 3].choose(random).unwrap() };
+        let mut plan =
+            Self { wires, routers, is_slow, hop_limit: *[0, 0, 2, 3].choose(random).unwrap() };
         for index in 0..count {
             let other = random.random_range(0..count);
             let is_static = plan.links_between(index, other).is_some() && random.random_bool(0.3);
             let router = &mut plan.routers[index];
-            router.steady = (0..random.random_range(0..3)).map(|_| any_pattern(random)).collect();
+            router.permanent =
+                (0..random.random_range(0..3)).map(|_| any_pattern(random)).collect();
+            let watches = random.random_bool(if is_slow { 0.7 } else { 0.1 });
+            router.watches = watches.then(|| *WATCHED.choose(random).unwrap());
             router.static_to = is_static.then(|| (other, *ROOTS.choose(random).unwrap()));
             router.flow_start = *[4, 30, 10_000].choose(random).unwrap();
         }
@@ -88,12 +101,13 @@ impl Plan {
         })
     }
 
+    /// Whether the router `by` announces its subscriptions under `root` to the router `to`.
     pub fn announces(&self, by: usize, to: usize, root: &str) -> bool {
         self.links_between(by, to).is_some()
             && self.routers[by].hides.get(&to).is_none_or(|roots| !roots.contains(root))
     }
 
-    /// Whether what is published under a root on one router may, and must, reach another.
+    /// Whether messages that are published under `root` on one router may, and must, reach another.
     pub fn flows(&self, from: usize, to: usize, root: &str) -> bool {
         from == to
             || self.announces(to, from, root)

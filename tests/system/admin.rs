@@ -4,7 +4,7 @@ use std::io::{Read, Write};
 use std::net::TcpStream;
 
 use rustix::process::Signal;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::harness::*;
 
@@ -19,16 +19,25 @@ fn durable_names(node: &Node) -> String {
         .join(" ")
 }
 
-/// The status line's code.
-fn request(node: &Node, head: &str, body: &str) -> u16 {
+fn send(node: &Node, head: &str, body: &str) -> TcpStream {
     let mut stream = TcpStream::connect(node.admin()).unwrap();
     let head = format!(
         "{head}\r\nContent-Type: application/json\r\nContent-Length: {}\r\nConnection: close\r\n\r\n",
         body.len()
     );
     let _ = stream.write_all((head + body).as_bytes());
+    stream
+}
+
+/// With its status line and headers.
+fn answer(node: &Node, head: &str, body: &str) -> String {
+    std::io::read_to_string(send(node, head, body)).unwrap()
+}
+
+/// The status line's code.
+fn request(node: &Node, head: &str, body: &str) -> u16 {
     let mut start = [0; 12];
-    stream.read_exact(&mut start).unwrap();
+    send(node, head, body).read_exact(&mut start).unwrap();
     str::from_utf8(&start[9..]).unwrap().parse().unwrap()
 }
 
@@ -196,4 +205,113 @@ fn an_export_holds_no_password_and_a_router_started_from_it_exports_the_same() {
         std::process::Command::new(BINARY).arg("run").arg(file).env("MARTLET_LINK_PASSWORD", "p"),
     );
     assert_eq!(node.run(&["config", "export"]).success(), export);
+}
+
+#[test]
+fn no_route_changes_anything_on_a_parameter_or_a_field_that_it_does_not_know() {
+    let node = Node::new("r").started();
+    node.sh("queue create q").success();
+    node.put("q", "1\n2").success();
+    let send = |method: &str, path: &str, body: &str| {
+        answer(&node, &format!("{method} {path} HTTP/1.1\r\nHost: localhost"), body)
+    };
+    let policy = r#"{"TopicPolicy":{"P":{"Topic":"*","ActionList":"Publish","ClientID":"*"}}}"#;
+    assert!(send("POST", "/ima/v1/configuration", policy).contains("CWLNA6011"));
+    let before = node.sh("config export").success();
+
+    let document = send("GET", "/api/v1/openapi.json", "");
+    let document: Value = serde_json::from_str(document.split_once("\r\n\r\n").unwrap().1).unwrap();
+    let mut routes = vec![("DELETE".to_owned(), "/ima/v1/configuration/TopicPolicy/P".to_owned())];
+    for (path, operations) in document["paths"].as_object().unwrap() {
+        let methods = operations.as_object().unwrap().keys().filter(|method| *method != "get");
+        let path = format!("/api/v1{}", path.replace("{name}", "q"));
+        routes.extend(methods.map(|method| (method.to_uppercase(), path.clone())));
+    }
+    assert!(routes.len() > 20);
+    for (method, path) in &routes {
+        for (query, body, cause) in
+            [("?only=x", "", "no query parameter"), ("", r#"{"only":"x"}"#, "no field")]
+        {
+            let answer = send(method, &format!("{path}{query}"), body);
+            assert!(
+                answer.starts_with("HTTP/1.1 400") && answer.contains(cause),
+                "{path}: {answer}"
+            );
+        }
+    }
+    for (method, path, body) in [
+        ("POST", "/ima/v1/configuration?only=x", &*policy.replace("\"P\"", "\"Q\"")),
+        ("POST", "/api/v1/mqsc", r#"{"script":"CLEAR QLOCAL('q')","hlq":"x"}"#),
+        ("DELETE", "/api/v1/queues/q/messages", "limit=1"),
+    ] {
+        assert!(send(method, path, body).starts_with("HTTP/1.1 400"), "{path}");
+    }
+    assert_eq!((node.depth("q"), node.sh("config export").success()), (2, before));
+    assert!(send("DELETE", "/api/v1/queues/q?", "{}").starts_with("HTTP/1.1 204"));
+}
+
+#[test]
+fn check_reload_and_status_say_what_a_setting_probably_means() {
+    let hq = Node::new("hq").started();
+    let mut node = Node::new("r").dialling(&hq).started();
+    node.reaches(&hq);
+    node = node.with_topics(
+        "<static-remote-router-subscriptions><static-remote-router-subscription name='HQ'>\
+         <static-topic-subscriptions><static-topic-subscription name='sales/eu'/></static-topic-subscriptions>\
+         </static-remote-router-subscription></static-remote-router-subscriptions>",
+    );
+    let checked = martlet(&["check", &node.file()]);
+    assert!(checked.status.success());
+    let (reloaded, status) = (node.sh("reload").err, node.sh("status").success());
+    for (said, evidence) in
+        [(checked.err, "a connector names"), (reloaded, "is reachable"), (status, "is reachable")]
+    {
+        assert!(said.contains(&format!("you may mean \"hq\", which {evidence}")), "{said}");
+        assert!(said.contains("you may mean \"sales\""), "{said}");
+    }
+}
+
+#[test]
+fn a_queue_that_says_it_has_no_limit_has_none() {
+    let inside = "<queue-controllers><queue-controller name='1' predicate='open' max-messages='0'/>\
+        <queue-controller name='2' predicate='%' max-messages='1'/></queue-controllers><queues>\
+        <queue name='open'/><queue name='zero' max-messages='0'/><queue name='minus' max-messages='-1'/>\
+        <queue name='capped'/></queues>";
+    let node = Node::new("r").with_swiftlet("queuemanager", "", inside).started();
+    node.sh("queue create made --max-messages 0").success();
+    for queue in ["open", "zero", "minus", "made"] {
+        node.put(queue, "1\n2\n3").success();
+        let listed = named(&node.ask("queue list"), queue);
+        assert_eq!((&listed["depth"], &listed["max_messages"]), (&json!(3), &Value::Null));
+    }
+    assert!(!node.put("capped", "1\n2\n3").status.success());
+}
+
+#[test]
+fn a_purge_takes_only_what_its_selector_and_limit_say() {
+    let mut node = Node::new("r").with_queues(&["q"]).started();
+    for (day, numbers) in [("day=0", 0..10), ("day=1", 10..20)] {
+        let arguments = ["pub", "--queue", "q", "--property", day];
+        node.spawn(&arguments, &numbered_lines(numbers)).finish().success();
+    }
+    let purge = |query: &str| {
+        let head = format!("DELETE /api/v1/queues/q/messages?{query} HTTP/1.1\r\nHost: localhost");
+        answer(&node, &head, "")
+    };
+    assert!(purge("selector=day%3D1&limit=3").ends_with(r#"{"purged":3}"#));
+    assert!(purge("limit=0").ends_with(r#"{"purged":0}"#));
+    for query in
+        ["selector=", "selector=%20", "selector=day%3D", "limit=", "limit=-1", "limit=1&limit=9"]
+    {
+        assert!(purge(query).starts_with("HTTP/1.1 400"), "{query}");
+    }
+    assert_eq!(
+        node.sh("queue purge q --selector day=1 --limit 2").success(),
+        "purged 2 messages\n"
+    );
+    assert_eq!(node.sh("queue purge q --limit 4").success(), "purged 4 messages\n");
+    node.kill();
+    node.start();
+    assert_eq!(node.depth("q"), 11);
+    assert_eq!(node.get("q", 11), numbered_lines(4..10) + &numbered_lines(15..20));
 }

@@ -49,7 +49,7 @@ fn a_topic_can_be_looked_up_two_links_away_from_its_creation_to_its_deletion() {
 fn only_what_a_pattern_wants_crosses_and_only_a_durables_interest_outlasts_the_route() {
     let mut b = Node::new("b").with_durables(&["shop.eu"]).started();
     let a = Node::new("a").dialling(&b).started();
-    let _passing = b.sub(&["news"]);
+    let passing = b.sub(&["news"]);
     a.traces("news", "b", "forwarded");
     a.traces("shop.us", "b", "no-interest");
     a.publish("shop.us", "unwanted");
@@ -59,6 +59,14 @@ fn only_what_a_pattern_wants_crosses_and_only_a_durables_interest_outlasts_the_r
     b.kill();
     a.traces("news", "b", "no-route");
     a.traces("shop.eu", "b", "stored");
+    a.process()
+        .wait_for_log("non-durable subscribers has lapsed, because the route to it was lost");
+    let says_lapsed = || a.sh("trace news").success().contains("in \"news\" lapsed when the route");
+    assert!(says_lapsed());
+    drop(passing);
+    b.start();
+    a.traces("news", "b", "no-interest");
+    assert!(!says_lapsed());
 }
 
 #[test]

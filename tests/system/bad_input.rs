@@ -88,7 +88,7 @@ fn bad_requests_are_refused_with_their_cause_and_the_durable_is_untouched() {
     node.run(&["pub", "$SYS.x", "x"]).fails_with("cannot publish under $SYS");
     node.run(&["sub", "t", "--durable", "t", "--selector", "a = = 1"])
         .fails_with("bad selector at position 5");
-    node.run(&["sub", "t", "--durable", "a$b"]).fails_with("cannot hold '$'");
+    node.run(&["sub", "t", "--durable", "a$mqtt"]).fails_with("reserved");
     node.run(&["sub", "t", "--durable", "mqtt"]).fails_with("reserved");
     node.run(&["pub", "t", "x", "--server", &format!("{}:14100", node.host)])
         .fails_with("not a Martlet gRPC listener");

@@ -76,10 +76,12 @@ fn another_routers_queue_gets_each_message_once_through_kills_and_a_missing_one_
     near.put("q@far", "20000").success();
     assert!(far.get("q", 20_001) == numbered_lines(0..20_001));
     near.put("missing@far", "astray").success();
-    let letter = far.ask("sub --queue routerdlq --count 1");
+    let mut letter = far.ask("sub --queue routerdlq --count 1");
+    let time = letter["properties"].as_object_mut().unwrap().remove("DeadLetterTime");
+    assert!(time.unwrap().as_u64() >= letter["time_ms"].as_u64());
     assert_eq!(
         letter["properties"],
-        json!({"DeadLetterReason": "no-such-queue", "DeadLetterQueue": "missing"})
+        json!({"DeadLetterReason": "no-such-queue", "DeadLetterQueue": "missing", "DeadLetterFailures": 0})
     );
 }
 

@@ -6,15 +6,15 @@ use martlet::protocol::amqp::codec::{
     AMQP_HEADER, SASL_HEADER, Value, Writer, code, frame, write_frame, write_sasl_frame,
 };
 
-use super::{Caller, Connection, Event};
-use crate::Outcome;
+use super::client::{ClientSpec, Event, Role};
+use crate::outcome::Outcome;
 
-/// As good as no limit.
+/// A window and a credit so large that they never limit a run.
 const WINDOW: u32 = 1 << 30;
-/// In a transfer, where its delivery's id and its tag are.
+/// The offsets of the delivery id and the delivery tag in a transfer frame.
 const ID_OFFSETS: [usize; 2] = [26, 32];
 
-/// Returns its size, if all of it has come.
+/// Handles the frame at the start of `bytes`, and returns its size, or `None` if it is incomplete.
 #[inline]
 pub fn handle_frame(
     bytes: &[u8],
@@ -61,70 +61,78 @@ pub fn handle_frame(
     Ok(Some(whole.size))
 }
 
-/// A publisher does not wait for its link, since its credit comes with that.
-pub async fn greet(
-    connection: &mut Connection,
-    caller: Caller<'_>,
-    prefix: &str,
-    subscribes: bool,
-) -> Outcome {
+/// The bytes that a client sends in each step of the handshake.
+pub struct Handshake {
+    pub sasl: Vec<u8>,
+    /// The `open` and `begin` frames.
+    pub open: Vec<u8>,
+    /// The `attach` frame, and a subscriber's `flow`.
+    pub link: Vec<u8>,
+}
+
+pub fn handshake(client: ClientSpec<'_>, prefix: &str, role: Role) -> Handshake {
+    let subscribes = role == Role::Subscriber;
     let (mut sasl, mut open, mut link) = (SASL_HEADER.to_vec(), AMQP_HEADER.to_vec(), Vec::new());
     write_sasl_frame(&mut sasl, code::SASL_INIT, |init| _ = init.symbol("ANONYMOUS"));
-    write_frame(&mut open, 0, code::OPEN, |own| _ = own.text(caller.name), &[]);
+    write_frame(&mut open, 0, code::OPEN, |fields| _ = fields.text(client.name), &[]);
     write_frame(
         &mut open,
         0,
         code::BEGIN,
-        |own| _ = own.null().uint(0).uint(WINDOW).uint(WINDOW),
+        |fields| _ = fields.null().uint(0).uint(WINDOW).uint(WINDOW),
         &[],
     );
-    let attach = |own: &mut Writer<'_>| {
-        own.text(caller.name).uint(0).bool(subscribes).ubyte((caller.copies == 0).into()).ubyte(0);
-        for (kind, is_brokers) in [(code::SOURCE, subscribes), (code::TARGET, !subscribes)] {
-            own.list(kind, |own| {
-                _ = is_brokers.then(|| own.text(&format!("{prefix}{}", caller.topic)))
+    let attach = |fields: &mut Writer<'_>| {
+        fields
+            .text(client.name)
+            .uint(0)
+            .bool(subscribes)
+            .ubyte((client.copies == 0).into())
+            .ubyte(0);
+        for (kind, has_address) in [(code::SOURCE, subscribes), (code::TARGET, !subscribes)] {
+            fields.list(kind, |fields| {
+                _ = has_address.then(|| fields.text(&format!("{prefix}{}", client.topic)))
             });
         }
-        own.null().null().option((!subscribes).then_some(0), Writer::uint);
+        fields.null().null().option((!subscribes).then_some(0), Writer::uint);
     };
     write_frame(&mut link, 0, code::ATTACH, attach, &[]);
-    connection.confirmed(&sasl).await?;
-    connection.confirmed(&open).await?;
     if subscribes {
         write_frame(
             &mut link,
             0,
             code::FLOW,
-            |own| _ = own.null().uint(WINDOW).uint(0).uint(WINDOW).uint(0).null().uint(WINDOW),
+            |fields| {
+                _ = fields.null().uint(WINDOW).uint(0).uint(WINDOW).uint(0).null().uint(WINDOW)
+            },
             &[],
         );
-        connection.confirmed(&link).await
-    } else {
-        connection.outgoing.write(&link).await
     }
+    Handshake { sasl, open, link }
 }
 
-pub fn envelope(caller: Caller<'_>, size: usize) -> Vec<u8> {
+/// Returns a transfer frame up to its payload of `size` bytes.
+pub fn envelope(client: ClientSpec<'_>, size: usize) -> Vec<u8> {
     let (mut message, mut bytes) = (Vec::new(), Vec::new());
     Writer::new(&mut message)
-        .list(code::HEADER, |header| _ = header.bool(caller.copies > 0))
+        .list(code::HEADER, |header| _ = header.bool(client.copies > 0))
         .descriptor(code::DATA)
         .binary(&vec![0; size]);
     write_frame(
         &mut bytes,
         0,
         code::TRANSFER,
-        |own| _ = own.uint(0).uint(0).binary(&[0; 4]).uint(0).bool(caller.copies == 0),
+        |fields| _ = fields.uint(0).uint(0).binary(&[0; 4]).uint(0).bool(client.copies == 0),
         &[&message],
     );
     bytes[..bytes.len() - size].into()
 }
 
 #[inline]
-pub fn number(before: &mut [u8], number: u64) {
+pub fn number(prefix: &mut [u8], number: u64) {
     ID_OFFSETS
         .iter()
-        .for_each(|offset| before[*offset..][..4].copy_from_slice(&(number as u32).to_be_bytes()));
+        .for_each(|offset| prefix[*offset..][..4].copy_from_slice(&(number as u32).to_be_bytes()));
 }
 
 pub fn accept(ids: Range<u64>, acks: &mut Vec<u8>) {
@@ -132,8 +140,8 @@ pub fn accept(ids: Range<u64>, acks: &mut Vec<u8>) {
         acks,
         0,
         code::DISPOSITION,
-        |own| {
-            _ = own
+        |fields| {
+            _ = fields
                 .bool(true)
                 .uint(ids.start as u32)
                 .uint(ids.end as u32 - 1)

@@ -8,11 +8,12 @@ use prost::Message;
 use prost::encoding::encode_varint;
 use tokio::net::TcpStream;
 
-use super::{Caller, Event, Outgoing, Source};
-use crate::Outcome;
+use super::client::{ClientSpec, Event, Role};
+use crate::outcome::Outcome;
 
 const CREDIT: u32 = 8192;
 
+/// Joins `parts` into one gRPC message, with its five-byte header.
 pub fn framed(parts: &[&[u8]]) -> Bytes {
     let size: usize = parts.iter().map(|part| part.len()).sum();
     let mut bytes = Vec::with_capacity(5 + size);
@@ -22,11 +23,12 @@ pub fn framed(parts: &[&[u8]]) -> Bytes {
     bytes.into()
 }
 
+/// Starts a `Publish` or `Subscribe` call, and sends its `open` request.
 pub async fn call(
     socket: TcpStream,
-    caller: Caller<'_>,
-    subscribes: bool,
-) -> Outcome<(Source, Outgoing)> {
+    spec: ClientSpec<'_>,
+    role: Role,
+) -> Outcome<(h2::RecvStream, h2::SendStream<Bytes>)> {
     let mut builder = h2::client::Builder::new();
     let (mut client, connection) = builder
         .initial_window_size(4 << 20)
@@ -35,11 +37,11 @@ pub async fn call(
         .handshake(socket)
         .await?;
     tokio::spawn(connection);
-    let (client_id, durable) = (caller.name.to_owned(), caller.copies > 0);
-    let (method, open) = if subscribes {
+    let (client_id, durable) = (spec.name.to_owned(), spec.copies > 0);
+    let (method, open) = if role == Role::Subscriber {
         let durable_name = if durable { "d" } else { "" }.into();
         let open = v1::OpenSubscription {
-            topic: caller.topic.into(),
+            topic: spec.topic.into(),
             client_id,
             durable_name,
             credit: CREDIT,
@@ -62,33 +64,30 @@ pub async fn call(
         .header("content-type", "application/grpc");
     let (response, mut requests) = client.send_request(request.body(())?, false)?;
     requests.send_data(framed(&[&open]), false)?;
-    Ok((Source::Http2(response.await?.into_body()), Outgoing::Http2(requests)))
+    Ok((response.await?.into_body(), requests))
 }
 
-/// The start of a field that has so many bytes.
-fn start(tag: u8, size: usize) -> Vec<u8> {
+/// Returns the key and the length of a Protobuf field of `size` bytes.
+fn field_header(tag: u8, size: usize) -> Vec<u8> {
     let mut bytes = vec![tag << 3 | 2];
     encode_varint(size as u64, &mut bytes);
     bytes
 }
 
-pub fn envelope(caller: Caller<'_>, size: usize) -> Vec<u8> {
-    let persistence = if caller.copies > 0 {
-        v1::Persistence::Persistent
-    } else {
-        v1::Persistence::NonPersistent
-    };
+pub fn envelope(spec: ClientSpec<'_>, size: usize) -> Vec<u8> {
+    let persistence =
+        if spec.copies > 0 { v1::Persistence::Persistent } else { v1::Persistence::NonPersistent };
     let inside = [
         v1::Message { persistence: persistence.into(), ..Default::default() }.encode_to_vec(),
-        start(2, size),
+        field_header(2, size),
     ]
     .concat();
-    [start(3, inside.len() + size), inside].concat()
+    [field_header(3, inside.len() + size), inside].concat()
 }
 
 pub fn batch(topic: &str, messages: &[u8]) -> Bytes {
     let topic = v1::PublishBatch { topic: topic.into(), ..Default::default() }.encode_to_vec();
-    framed(&[&start(2, topic.len() + messages.len()), &topic, messages])
+    framed(&[&field_header(2, topic.len() + messages.len()), &topic, messages])
 }
 
 pub fn acknowledge(numbers: Range<u64>, acks: &mut Vec<u8>) {
@@ -101,7 +100,8 @@ pub fn acknowledge(numbers: Range<u64>, acks: &mut Vec<u8>) {
         v1::SubscribeRequest { kind: Some(subscribe_request::Kind::Flow(flow)) }.encode_to_vec();
 }
 
-/// The fields with that tag, in a message whose others are numbers or have a length below 2 MiB.
+/// Returns the contents of the fields with `tag`. Every field of the message must be a varint, or
+/// have a length below 2 MiB.
 #[inline]
 fn fields(mut bytes: &[u8], tag: u8) -> impl Iterator<Item = &[u8]> {
     std::iter::from_fn(move || {
@@ -127,17 +127,17 @@ fn fields(mut bytes: &[u8], tag: u8) -> impl Iterator<Item = &[u8]> {
     })
 }
 
-/// Returns its size, if all of it has come.
+/// Handles the response at the start of `bytes`, and returns its size, or `None` if it is incomplete.
 pub fn handle_response(
     bytes: &[u8],
-    subscribes: bool,
+    role: Role,
     handle: &mut impl FnMut(Event<'_>) -> Outcome,
 ) -> Option<Outcome<usize>> {
     let (&[_, a, b, c, d], rest) = bytes.split_first_chunk()?;
     let response = rest.get(..u32::from_be_bytes([a, b, c, d]) as usize)?;
     let outcome = match fields(response, 2).next() {
         None => handle(Event::Confirmed(0)),
-        Some(batch) if subscribes => fields(batch, 3).try_for_each(|delivery| {
+        Some(batch) if role == Role::Subscriber => fields(batch, 3).try_for_each(|delivery| {
             let body = fields(delivery, 1).next().and_then(|message| fields(message, 2).next());
             handle(Event::Message(body.unwrap_or_default(), &[]))
         }),

@@ -1,8 +1,8 @@
 //! MQTT 3.1.1.
 
-use super::{Caller, Connection, Event};
-use crate::Outcome;
+use super::client::{ClientSpec, Event};
 
+/// Parses the packet at the start of `bytes`, and returns it with its size, if it is complete.
 #[inline]
 pub fn event(bytes: &[u8]) -> Option<(Event<'_>, usize)> {
     let (length, header) = match *bytes {
@@ -36,18 +36,16 @@ pub fn subscribe(filter: &str, durable: bool) -> Vec<u8> {
     packet(0x82, &[&[0, 1], &text(filter), &[durable.into()]])
 }
 
-pub async fn greet(connection: &mut Connection, caller: Caller<'_>, subscribes: bool) -> Outcome {
-    let (login, durable) =
-        (caller.user.map(text).unwrap_or_default().repeat(2), subscribes && caller.copies > 0);
-    let flags = if durable { 0 } else { 2 } | if caller.user.is_some() { 0xc0 } else { 0 };
-    connection
-        .confirmed(&packet(0x10, &[&text("MQTT"), &[4, flags, 0, 0], &text(caller.name), &login]))
-        .await?;
-    if subscribes { connection.confirmed(&subscribe(caller.topic, durable)).await } else { Ok(()) }
+/// Returns a CONNECT packet. A durable subscriber asks for a session that is kept.
+pub fn connect(client: ClientSpec<'_>, durable: bool) -> Vec<u8> {
+    let login = client.user.map(text).unwrap_or_default().repeat(2);
+    let flags = if durable { 0 } else { 2 } | if client.user.is_some() { 0xc0 } else { 0 };
+    packet(0x10, &[&text("MQTT"), &[4, flags, 0, 0], &text(client.name), &login])
 }
 
-pub fn envelope(caller: Caller<'_>, size: usize) -> Vec<u8> {
-    let id: &[u8] = if caller.copies > 0 { &[0, 1] } else { &[] };
-    let packet = packet(0x30 | id.len() as u8, &[&text(caller.topic), id, &vec![0; size]]);
+/// Returns a PUBLISH packet up to its payload of `size` bytes.
+pub fn envelope(client: ClientSpec<'_>, size: usize) -> Vec<u8> {
+    let id: &[u8] = if client.copies > 0 { &[0, 1] } else { &[] };
+    let packet = packet(0x30 | id.len() as u8, &[&text(client.topic), id, &vec![0; size]]);
     packet[..packet.len() - size].into()
 }

@@ -41,7 +41,7 @@ async function explain(values) {
 export function diagnose(terms) {
   const topic = terms.get("topic") ?? "";
   const actions = { pub: "Publish", sub: "Subscribe", "sub durable": "Subscribe durably", resume: "Resume" };
-  const protocols = { "": "By the topic", gRPC: "gRPC", MQTT: "MQTT", AMQP: "AMQP" };
+  const protocols = { "": "By the topic", gRPC: "gRPC", MQTT: "MQTT", AMQP: "AMQP", SMQP: "SMQP" };
   const tracing = form("Trace", [
     messageFields(topic),
     h("div.row", {}, field("Publisher's client id", "client_id"), field("Also ask about the router", "to")),

@@ -10,13 +10,15 @@ import { overview, remember } from "./overview.js";
 import { heading, refreshNow } from "./parts.js";
 import { queue } from "./queue.js";
 import { queues } from "./queues.js";
+import { scheduled } from "./scheduled.js";
 import { topics } from "./topics.js";
+import { xa } from "./xa.js";
 
 const INTERVAL_MS = 2000;
 const LISTED = 8;
 
 /** @type {Map<string, import("./parts.js").Page>} */
-const PAGES = new Map(Object.entries({ overview, network, topics, queues, queue, clients, messages, diagnose }));
+const PAGES = new Map(Object.entries({ overview, network, topics, queues, queue, scheduled, xa, clients, messages, diagnose }));
 
 /** @type {import("./parts.js").Page} */
 const missing = () => ({ content: heading("No such page", h("a", { href: "#overview" }, "Go to the overview")) });

@@ -1,13 +1,9 @@
-//! The web console: plain files, embedded. Its scripts build pages from text nodes only, and the
-//! policy below has the browser refuse anything else.
-
-use std::sync::Arc;
+//! Serves the web console, whose files are embedded in the program. Its scripts build pages from
+//! text nodes only, and the content security policy makes the browser refuse anything else.
 
 use axum::Router;
 use axum::http::header;
 use axum::routing::get;
-
-use super::Admin;
 
 const POLICY: &str = "default-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'";
 
@@ -17,15 +13,41 @@ macro_rules! scripts {
     };
 }
 
-pub fn routes() -> Router<Arc<Admin>> {
+pub fn router() -> Router {
     let others = [
         ("/", "text/html; charset=utf-8", include_str!("index.html")),
         ("/console/style.css", "text/css; charset=utf-8", include_str!("style.css")),
         ("/console/icon.svg", "image/svg+xml", include_str!("icon.svg")),
     ];
     let scripts = scripts!(
-        "main", "api", "dom", "parts", "plot", "map", "overview", "network", "topics", "queues",
-        "queue", "clients", "diagnose", "messages"
+        "main",
+        "api",
+        "dom",
+        "parts",
+        "plot",
+        "map",
+        "overview",
+        "network",
+        "topics",
+        "queues",
+        "queue",
+        "clients",
+        "diagnose",
+        "messages",
+        "actions",
+        "attention",
+        "backlog",
+        "consumers",
+        "delivery",
+        "dialogs",
+        "exact",
+        "files",
+        "format",
+        "pager",
+        "progress",
+        "reader",
+        "scheduled",
+        "xa"
     );
     others.into_iter().chain(scripts).fold(Router::new(), |router, (path, media_type, content)| {
         let headers = [

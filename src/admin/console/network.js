@@ -1,5 +1,6 @@
 // Other routers, links, and this router's instances.
 
+import { outage } from "./attention.js";
 import { h, show } from "./dom.js";
 import { map } from "./map.js";
 import { badge, bytes, card, count, heading, table, text } from "./parts.js";
@@ -35,7 +36,7 @@ export function network() {
         h("p.soft", {}, "Green is a link of this router's, dashed red a connector with no link, and grey a link between others.")),
       card("Routers", table([
         ["Router", (own) => own.name],
-        ["Route", (own) => (own.route ? [status.router, ...own.route].join(" › ") : badge("bad", "unreachable"))],
+        ["Route", (own) => (own.route ? [status.router, ...own.route].join(" › ") : [badge("bad", "unreachable"), outage(own)])],
         ["Subscribes to", interest],
         ["A second", (own) => count(own.route && laneRates.of(own.name)), true],
         ["In its lanes", (own) => count(own.depth), true],

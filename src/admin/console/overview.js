@@ -1,12 +1,13 @@
 // What is wrong, and how busy the router is.
 
+import { deliveryProblems, outage } from "./attention.js";
 import { h, show } from "./dom.js";
 import { bytes, card, count, dropTable, duration, heading, link, note, table, text, tiles } from "./parts.js";
 import { plot, Series } from "./plot.js";
 import { queueLink } from "./queues.js";
 
 /** Drops that somebody has asked for. */
-const ROUTINE = ["expired", "offline", "purged", "queue-deleted"];
+const ROUTINE = ["expired", "offline", "purged", "queue-deleted", "duplicate"];
 
 const [published, consumed, depth, dropped] = [new Series(), new Series(), new Series(), new Series()];
 
@@ -25,15 +26,14 @@ function problems(status) {
   const toNetwork = () => link("network", {}, "See the network");
   return [
     ...routers.filter((own) => !own.route).map((own) =>
-      note("bad", `The router ${own.name} is unreachable. Messages that wait for it: ${count(own.depth)}. `, toNetwork())),
+      note("bad", `The router ${own.name} is unreachable${outage(own)}. Messages that wait for it: ${count(own.depth)}. `, toNetwork())),
     ...connectors.filter((own) => own.problem).map((own) =>
       note("bad", "The connector ", text(own.name), ` to ${own.address} has no link: `, text(own.problem), ". ", toNetwork())),
     ...warnings.map((own) => note("warn", text(own[0].toUpperCase() + own.slice(1), 500), ".")),
     ...held_back.map((own) =>
       note("warn", "Publishers on ", text(own.root), " are waiting for ",
         own.router ? `the router ${own.router}, whose console says more` : link("queue", { name: own.queue }, text(own.queue)), ".")),
-    ...queues.filter((own) => own.kind === "dead-letters" && own.depth).map((own) =>
-      note("warn", queueLink(own), ` holds dead letters: ${count(own.depth)}.`)),
+    ...deliveryProblems(status),
     ...queues.filter((own) => own.max_messages && own.depth >= 0.9 * own.max_messages).map((own) =>
       note("warn", queueLink(own), ` has ${count(own.depth)} messages, and its limit is ${count(own.max_messages)}.`)),
     ...(dropped.rates().some(([, rate]) => rate) ? [note("warn", "Messages have just been dropped. The reasons are below.")] : []),

@@ -1,9 +1,12 @@
 // One queue: its plots, its messages, and purging and deleting it.
 
 import { call, get, member } from "./api.js";
+import { backlog } from "./backlog.js";
+import { attributes, pausing } from "./delivery.js";
 import { h, show } from "./dom.js";
+import { age } from "./format.js";
 import {
-  bytes, card, confirmed, count, dropTable, field, form, heading, link, messageTable, note, refreshNow, text, tiles,
+  bytes, card, confirmed, count, dropTable, heading, link, note, refreshNow, text, tiles,
 } from "./parts.js";
 import { plot, Series } from "./plot.js";
 import { laneOf } from "./queues.js";
@@ -12,11 +15,11 @@ import { laneOf } from "./queues.js";
 const COLLECTIONS = { durable: "durables", session: "durables", queue: "queues" };
 
 /** @type {import("./parts.js").Page} */
-export function queue(terms) {
+export function queue(terms, leaving) {
   const [name, root] = [terms.get("name") ?? "", terms.get("root")];
   const [depth, entered, left] = [new Series(), new Series(), new Series()];
   const [title, body, outcome] = [h("div"), h("div.stack"), h("div", { "aria-live": "polite" })];
-  const messages = () => `${member("queues", name)}/messages`;
+  const [details, messages, pause] = [h("div.stack"), backlog(name, root, leaving), pausing(name)];
   /** @type {any} */
   let own;
 
@@ -29,21 +32,15 @@ export function queue(terms) {
     };
     return h("button.bad", { hidden: "", onclick }, verb);
   };
-  const purge = action("Purge",
-    () => ["Discard the messages that wait in ", text(name), `? Waiting now: ${count(own.waiting)}.`],
-    async () => `Messages purged: ${count((await (await call("DELETE", messages())).json()).purged)}.`);
   const remove = action("Delete",
     () => ["Delete ", text(name), ` with all its messages? Its depth is ${count(own.depth)}.`],
     async () => (await call("DELETE", member(COLLECTIONS[own.kind], name))) && "Deleted.");
-  const browser = card("Messages", form("Browse",
-    h("div.row", {},
-      field("Selector", "selector", { placeholder: "region = 'eu'" }),
-      field("At most", "limit", { type: "number", min: 1, max: 1000, value: 20 })),
-    async (search) => messageTable(await get(messages(), search), "No such message is waiting.")));
 
   const refresh = async () => {
     own = name && (await get("queues", { name })).find((/** @type {any} */ found) => laneOf(found) === root);
-    purge.hidden = browser.hidden = !own || own.kind === "lane";
+    pause.refresh(own);
+    await messages.refresh(own);
+    details.hidden = !own;
     remove.hidden = !own || !COLLECTIONS[own.kind];
     const facts = own && [
       own.kind,
@@ -62,11 +59,15 @@ export function queue(terms) {
         ["Waiting", count(own.waiting), bytes(own.waiting_bytes)],
         ["Unacknowledged", count(own.unacknowledged), "with consumers"],
         ["Consumers", count(own.consumers), "connected"],
-      ]),
+        ["Oldest", age(own.oldest_message_age_ms), "since it was published"],
+        ["Delayed", count(own.delayed), "after a failure"],
+      ]));
+    show(details,
       h("div.columns", {},
         card("Depth", plot(["Depth", depth.points])),
         card("Messages a second", plot(["In", entered.rates()], ["Out", left.rates()]))),
-      card("Dropped", dropTable(own.drops)));
+      h("div.columns", {}, attributes(own), card("Dropped", dropTable(own.drops))));
   };
-  return { content: [h("div.row.spread", {}, title, h("div.row", {}, purge, remove)), outcome, body, browser], refresh };
+  const top = h("div.row.spread", {}, title, h("div.row", {}, pause.button, remove));
+  return { content: [top, outcome, pause.notice, body, messages.element, details], refresh };
 }

@@ -1,6 +1,8 @@
 // Every queue, durable and lane.
 
 import { part } from "./api.js";
+import { stateBadges } from "./delivery.js";
+import { age } from "./format.js";
 import { badge, choice, count, field, heading, link, pagedList, table, text } from "./parts.js";
 import { Rates } from "./plot.js";
 
@@ -34,11 +36,12 @@ export function queues(terms) {
   const list = pagedList(filters, (search) => part("queues", search), (items, isFiltered) => {
     rates.update(items.map((own) => [key(own), own.enqueued]));
     return table([
-      ["Queue", queueLink],
+      ["Queue", (own) => [queueLink(own), stateBadges(own)]],
       ["Kind", (own) => badge("plain", own.kind)],
       ["Topic", (own) => text(own.topic, 100)],
       ["Consumers", (own) => own.consumers, true],
       ["Depth", (own) => count(own.depth), true],
+      ["Oldest", (own) => age(own.oldest_message_age_ms), true],
       ["In a second", (own) => count(rates.of(key(own))), true],
       ["Dropped", (own) => count(Object.values(own.drops).reduce((sum, drops) => sum + drops, 0)), true],
     ], items, isFiltered ? "No queue fits that search." : "There are no queues yet. Each subscription gets one.");

@@ -1,14 +1,17 @@
-//! Logging in, for every protocol, and each user's limit on connections.
+//! Logging in, for every protocol. Also each user's limit on connections, and the client ids in use.
 
 use std::collections::HashMap;
-use std::sync::Arc;
-use std::sync::Weak;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Weak};
+use std::task::Waker;
 
-use parking_lot::Mutex;
+use futures_util::task::AtomicWaker;
 use subtle::ConstantTimeEq;
 
-use crate::access::{Identity, Refused, Steps};
-use crate::broker::Broker;
+use super::authorizer::Authorizer;
+use crate::access::{DecisionTrace, Identity, Refused};
+use crate::broker::lock::{Mutex, rank};
+use crate::broker::settings::CurrentConfig;
 use crate::config::{ANONYMOUS, AuthSettings, Password};
 use crate::names::ClientId;
 use crate::passwords::Checker;
@@ -24,50 +27,133 @@ pub enum LoginError {
     TooManyConnections,
 }
 
-/// Counts as one of its user's connections while it is held.
-pub type Seat = Arc<()>;
+/// Counts as one of its user's connections until it and all its clones are dropped.
+pub type ConnectionSlot = Arc<()>;
 
-#[derive(Default)]
-pub struct Logins {
-    checker: Checker,
-    seats: Mutex<HashMap<Box<str>, Seat>>,
-    /// Each says whether its holder has the sole use of the id.
-    client_ids: Mutex<HashMap<ClientId, Weak<bool>>>,
+/// Whether other connections may use a connection's client id.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ClientIdUse {
+    Shared,
+    Exclusive,
 }
 
-impl Broker {
-    /// `claim` has the user that the client names, if it names one.
+/// Keeps a client id in use until it is dropped.
+pub struct ClientIdClaim(Arc<IdInUse>);
+
+struct IdInUse {
+    wanted: ClientIdUse,
+    /// Another connection has been refused the id.
+    is_contested: AtomicBool,
+    holder: AtomicWaker,
+}
+
+impl ClientIdClaim {
+    /// Returns `true` once for each time that another connection has been refused the id. That may be
+    /// the same client, if this connection is dead and the router has not noticed.
+    pub fn take_contested(&self, waker: &Waker) -> bool {
+        self.0.holder.register(waker);
+        self.0.is_contested.swap(false, Ordering::AcqRel)
+    }
+}
+
+const WRONG_PASSWORD: &str = "the password is wrong";
+const NO_PASSWORD: &str = "it has no password, and showed no certificate in its name";
+
+/// The user that a client is by its certificate, or by naming none.
+fn user_without_password(
+    auth: &AuthSettings,
+    claim: &Identity,
+    sends_none: bool,
+) -> Option<Box<str>> {
+    let by_certificate = claim.common_name.clone().filter(|name| {
+        auth.users.contains_key(&**name)
+            && (claim.user.is_empty() || (claim.user == *name && sends_none))
+    });
+    let is_anonymous = claim.user.is_empty() || *claim.user == *ANONYMOUS;
+    by_certificate.or(is_anonymous.then(|| ANONYMOUS.into()))
+}
+
+/// Checks passwords and certificates against the users in the configuration.
+pub struct Logins {
+    config: Arc<CurrentConfig>,
+    authorizer: Arc<Authorizer>,
+    checker: Checker,
+    /// By user. The number of clones of the slot is the number of the user's connections.
+    slots: Mutex<HashMap<Box<str>, ConnectionSlot>, { rank::LEAF }>,
+    client_ids: Mutex<HashMap<ClientId, Weak<IdInUse>>, { rank::LEAF }>,
+}
+
+impl Logins {
+    pub(in crate::broker) fn new(config: Arc<CurrentConfig>, authorizer: Arc<Authorizer>) -> Self {
+        let (checker, slots, client_ids) = Default::default();
+        Self { config, authorizer, checker, slots, client_ids }
+    }
+
+    /// Logs a client in. `claim` is who the client says it is; its user is empty if it names none.
     pub async fn log_in(
         &self,
         claim: Identity,
         password: Option<&[u8]>,
     ) -> Result<Identity, LoginError> {
-        let config = self.config();
+        let config = self.config.get();
         if !config.auth.enabled {
             return Ok(claim);
         }
-        let identity = self.authenticate(&config.auth, claim, password).await?;
-        let mut steps = Steps::kept();
-        match self.rules().may_connect(&identity, &mut steps) {
+        self.admit(self.authenticate(&config.auth, claim, password).await?)
+    }
+
+    /// As [`Self::log_in`], for a client that has only shown that it knows its password. `is_sent`
+    /// says whether that is a given one. A hash of the password is of no use for this.
+    pub fn log_in_by_challenge(
+        &self,
+        claim: Identity,
+        is_sent: impl Fn(&str) -> bool,
+    ) -> Result<Identity, LoginError> {
+        let auth = &self.config.get().auth;
+        if !auth.enabled {
+            return Ok(claim);
+        } else if let Some(user) = user_without_password(auth, &claim, is_sent("")) {
+            return self.admit(Identity { user, authenticated: true, ..claim });
+        }
+        let why = match auth.users.get(&*claim.user).map(|user| &user.password) {
+            None => return Err(self.refuse_unknown(claim)),
+            Some(Some(Password::Plain(plain))) if is_sent(plain.reveal()) => {
+                return self.admit(Identity { authenticated: true, ..claim });
+            }
+            Some(Some(Password::Plain(_))) => WRONG_PASSWORD,
+            Some(Some(Password::Hashed(_))) => {
+                "SMQP's login needs the password itself, and the user has only a password-hash; \
+                 give it a password, or a client certificate"
+            }
+            Some(None) => NO_PASSWORD,
+        };
+        Err(self.refuse_login(&claim, why))
+    }
+
+    /// Applies the rules to a client whose identity is proven.
+    fn admit(&self, identity: Identity) -> Result<Identity, LoginError> {
+        let mut steps = DecisionTrace::recording();
+        match self.authorizer.rules().may_connect(&identity, &mut steps) {
             true => Ok(identity),
             false => Err(self.refuse_login(&identity, steps.last())),
         }
     }
 
-    /// Whether or not clients have to log in. A member of `or_group` need be no administrator.
+    /// Logs a caller of the admin API in, even if clients need not log in. The caller must be an
+    /// administrator, or a member of `or_group`.
     pub async fn log_in_administrator(
         &self,
         claim: Identity,
         password: Option<&[u8]>,
         or_group: Option<&str>,
     ) -> Result<Identity, LoginError> {
-        let config = self.config();
+        let config = self.config.get();
         let identity = self.authenticate(&config.auth, claim, password).await?;
         let user = config.auth.users.get(&*identity.user);
-        let is_excepted =
-            user.is_some_and(|user| user.groups.iter().any(|own| Some(own.as_str()) == or_group));
+        let is_excepted = user
+            .is_some_and(|user| user.groups.iter().any(|group| Some(group.as_str()) == or_group));
         match user {
-            _ if !is_excepted && !self.rules().is_administrator(&identity) => {
+            _ if !is_excepted && !self.authorizer.rules().is_administrator(&identity) => {
                 Err(self.refuse_login(&identity, "the admin API is for the groups admin and mqm"))
             }
             Some(user) if user.hosts.admits(identity.address) => Ok(identity),
@@ -82,26 +168,22 @@ impl Broker {
         password: Option<&[u8]>,
     ) -> Result<Identity, LoginError> {
         let password = password.unwrap_or_default();
-        let by_certificate = claim.common_name.clone().filter(|name| {
-            auth.users.contains_key(&**name)
-                && (claim.user.is_empty() || (claim.user == *name && password.is_empty()))
-        });
-        let is_anonymous = claim.user.is_empty() || *claim.user == *ANONYMOUS;
-        if let Some(user) = by_certificate.or(is_anonymous.then(|| ANONYMOUS.into())) {
-            return Ok(Identity { user, proven: true, ..claim });
+        if let Some(user) = user_without_password(auth, &claim, password.is_empty()) {
+            return Ok(Identity { user, authenticated: true, ..claim });
         }
         let user = auth.users.get(&*claim.user);
-        let own = user.and_then(|user| user.password.as_ref());
-        // An unknown user is refused no sooner than a known one, which would give the names away.
+        let users_password = user.and_then(|user| user.password.as_ref());
+        // An unknown user's password is checked against another user's hash. A quicker refusal
+        // would tell the caller which names exist.
         let decoy = || {
             let mut others = auth.users.values().filter_map(|user| user.password.as_ref());
             others.find(|other| matches!(other, Password::Hashed(_)))
         };
-        let is_right = match own.or_else(decoy) {
+        let is_right = match users_password.or_else(decoy) {
             None => false,
             Some(Password::Plain(plain)) => plain.reveal().as_bytes().ct_eq(password).into(),
             Some(Password::Hashed(hash)) => {
-                let answer = self.logins.checker.check(hash.reveal(), password, claim.address);
+                let answer = self.checker.check(hash.reveal(), password, claim.address);
                 let busy = || {
                     self.refuse_login(
                         &Identity { user: "?".into(), ..claim.clone() },
@@ -112,21 +194,21 @@ impl Broker {
                 answer.ok_or_else(busy)?.await.map_err(|_| LoginError::Busy)?
             }
         };
-        match (user, own) {
-            // Its name is left out of the log: it may be a password in the wrong field.
-            (None, _) => {
-                Err(self
-                    .refuse_login(&Identity { user: "?".into(), ..claim }, "there is no such user"))
-            }
-            (_, None) => Err(self
-                .refuse_login(&claim, "it has no password, and showed no certificate in its name")),
-            _ if !is_right => Err(self.refuse_login(&claim, "the password is wrong")),
-            _ => Ok(Identity { proven: true, ..claim }),
+        match (user, users_password) {
+            (None, _) => Err(self.refuse_unknown(claim)),
+            (_, None) => Err(self.refuse_login(&claim, NO_PASSWORD)),
+            _ if !is_right => Err(self.refuse_login(&claim, WRONG_PASSWORD)),
+            _ => Ok(Identity { authenticated: true, ..claim }),
         }
     }
 
+    /// The name is left out of the log, since it may be a password typed into the wrong field.
+    fn refuse_unknown(&self, claim: Identity) -> LoginError {
+        self.refuse_login(&Identity { user: "?".into(), ..claim }, "there is no such user")
+    }
+
     fn refuse_login(&self, claim: &Identity, why: &str) -> LoginError {
-        self.core.audit.refusal(|| {
+        self.authorizer.log_refusal(|| {
             let from = claim.address.map(|address| format!(" from {address}")).unwrap_or_default();
             format!(
                 "{}: the login of {:?}{from}: {why}",
@@ -137,37 +219,53 @@ impl Broker {
         LoginError::NotAuthorized
     }
 
-    /// Keeps a client id in use while the result is held. `None` if it is in use, and either side
-    /// wants it to itself.
-    pub fn claim_client_id(&self, client: &ClientId, sole: bool) -> Option<Arc<bool>> {
-        let mut ids = self.logins.client_ids.lock();
+    /// Returns `None` if another connection has the id, and either of the two wants it to itself.
+    pub fn claim_client_id(&self, client: &ClientId, wanted: ClientIdUse) -> Option<ClientIdClaim> {
+        let mut ids = self.client_ids.lock();
         if let Some(claim) = ids.get(client).and_then(Weak::upgrade) {
-            return (!sole && !*claim).then_some(claim);
+            if [wanted, claim.wanted] == [ClientIdUse::Shared; 2] {
+                return Some(ClientIdClaim(claim));
+            }
+            claim.is_contested.store(true, Ordering::Release);
+            claim.holder.wake();
+            return None;
         }
         if ids.len() == ids.capacity() {
             ids.retain(|_, claim| claim.strong_count() > 0);
             let room = ids.len();
             ids.reserve(room);
         }
-        let claim = Arc::new(sole);
+        let claim =
+            Arc::new(IdInUse { wanted, is_contested: false.into(), holder: AtomicWaker::new() });
         ids.insert(client.clone(), Arc::downgrade(&claim));
-        Some(claim)
+        Some(ClientIdClaim(claim))
     }
 
-    /// `None` for a client that did not have to log in.
-    pub fn take_seat(&self, identity: &Identity) -> Result<Option<Seat>, LoginError> {
-        if !identity.proven {
+    /// How many connections each user who has logged in holds.
+    pub fn connections_by_user(&self) -> Vec<(Box<str>, usize)> {
+        let slots = self.slots.lock();
+        slots.iter().map(|(user, slot)| (user.clone(), Arc::strong_count(slot) - 1)).collect()
+    }
+
+    pub(crate) fn password_checker(&self) -> &Checker {
+        &self.checker
+    }
+
+    /// Counts a connection towards its user's `max-connections`. A client that did not have to log
+    /// in has no user, and gets `None`.
+    pub fn take_slot(&self, identity: &Identity) -> Result<Option<ConnectionSlot>, LoginError> {
+        if !identity.authenticated {
             return Ok(None);
         }
-        let most = self.config().auth.max_connections(&identity.user).unwrap_or(usize::MAX);
-        let mut seats = self.logins.seats.lock();
-        let seat = seats.entry(identity.user.clone()).or_default();
-        if Arc::strong_count(seat) > most {
-            self.core
-                .audit
-                .refusal(|| format!("{identity} is refused: it has its max-connections of {most}"));
+        let most = self.config.get().auth.max_connections(&identity.user).unwrap_or(usize::MAX);
+        let mut slots = self.slots.lock();
+        let slot = slots.entry(identity.user.clone()).or_default();
+        if Arc::strong_count(slot) > most {
+            self.authorizer.log_refusal(|| {
+                format!("{identity} is refused: it has its max-connections of {most}")
+            });
             return Err(LoginError::TooManyConnections);
         }
-        Ok(Some(seat.clone()))
+        Ok(Some(slot.clone()))
     }
 }

@@ -1,94 +1,90 @@
 //! Reading a queue: taking, acknowledging and returning messages.
 
 use std::ops::Range;
+use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::sync::{Arc, OnceLock};
 use std::task::{Poll, Waker};
 
-use bytes::Bytes;
-
-use super::band::Run;
-use super::choice::Choice;
-use super::reader::{Lease, Reader, Tag};
-use super::take::Effort;
-use super::{Closed, Queue, State};
-use crate::broker::access::Screen;
-use crate::broker::budget::Parcel;
+use super::Queue;
+use super::attempts::ReturnCause;
+use super::closed::Closed;
+use super::cursor::{Cursor, ReadMode};
+use super::delivery::{Delivery, Tag};
+use super::reader::{Lease, Reader, ReaderId};
+use super::run::Run;
+use super::state::State;
+use super::work_limit::WorkLimit;
+use crate::broker::access::DeliveryCheck;
 use crate::broker::drops::DropReason;
-use crate::message::{Class, Message, Millis, Stretch};
+use crate::broker::error::BrokerError;
+use crate::config::ConsumerMode;
+use crate::message::{Class, Millis, Seq, Tally, Uptime};
 use crate::selector::Selector;
-use crate::store::{Mutation, Pace, Place, Seq, Settle, Tally, Ticket};
+use crate::store::{EntryId, Mutation, Settle, Ticket, Urgency};
+use crate::text::excerpt;
 
-/// Messages handed to a consumer, whose tags and numbers follow on.
-#[derive(Clone, Debug)]
-pub struct Delivery {
-    pub first_tag: Tag,
-    pub first_seq: Seq,
-    pub class: Class,
-    /// How often they have, or may have, been delivered before.
-    pub redeliveries: u32,
-    pub(super) parcel: Arc<Parcel>,
-    pub(super) range: Range<u32>,
-}
-
-impl Delivery {
-    pub fn messages(&self) -> impl Iterator<Item = Message<'_>> {
-        self.messages_from(0)
-    }
-
-    pub fn messages_from(&self, skipped: u32) -> impl Iterator<Item = Message<'_>> {
-        self.parcel.messages(self.range.start + skipped..self.range.end)
-    }
-
-    /// Each with the number of the messages before it.
-    pub fn stretches(&self) -> impl Iterator<Item = (u32, Stretch<'_>)> {
-        self.parcel
-            .stretches(self.range.clone())
-            .map(|own| (own.positions.start - self.range.start, own))
-    }
-
-    pub fn tally(&self) -> Tally {
-        self.parcel.tally_of(self.range.clone())
-    }
-
-    pub fn tags(&self) -> Range<Tag> {
-        self.first_tag..self.first_tag + self.range.len() as u64
-    }
-
-    /// The encoded messages.
-    pub fn records(&self) -> Bytes {
-        self.parcel.encoded(self.range.clone())
-    }
-}
-
-/// A reader's handle. Dropping it returns what it has not acknowledged.
+/// The handle through which a client or a lane reads a queue.
+///
+/// It gets messages only as far as it has credit. Dropping it counts as a lost consumer, so the
+/// messages that it has not acknowledged go back as suspects. A consumer that leaves in good order
+/// calls [`Consumer::return_all`] first.
 pub struct Consumer {
     queue: Arc<Queue>,
-    closed: Arc<OnceLock<Closed>>,
+    pub(super) id: ReaderId,
 }
 
 impl Queue {
     /// Adds a consumer, with no credit yet, beside any others.
     pub fn attach(self: &Arc<Self>) -> Consumer {
-        self.attach_with(None, false)
+        self.attach_with(None, ReadMode::Consume)
     }
 
-    /// As `attach`, for only what a selector takes. One that `browses` gets copies.
-    pub fn attach_with(self: &Arc<Self>, selector: Option<Selector>, browses: bool) -> Consumer {
-        self.attach_locked(&mut self.state.lock(), Reader::new(Choice::new(selector, browses)))
+    /// As `attach`, for only the messages that a selector takes, or for browsing.
+    pub fn attach_with(self: &Arc<Self>, selector: Option<Selector>, mode: ReadMode) -> Consumer {
+        self.attach_locked(&mut self.state.lock(), Reader::new(Cursor::new(selector, mode)))
     }
 
-    /// Adds a consumer in place of any others.
-    pub fn take_over(self: &Arc<Self>) -> Consumer {
+    /// As `attach_with`, but it refuses a second consumer if the `consumer-mode` is `exclusive`.
+    pub fn join(
+        self: &Arc<Self>,
+        selector: Option<Selector>,
+        mode: ReadMode,
+    ) -> Result<Consumer, BrokerError> {
         let mut state = self.state.lock();
+        if mode == ReadMode::Consume
+            && state.consumer_mode() == ConsumerMode::Exclusive
+            && state.consumers() > 0
+        {
+            return Err(BrokerError::InUse(format!(
+                "the queue {:?} has a consumer already, and its consumer-mode is exclusive",
+                excerpt(&self.name())
+            )));
+        }
+        Ok(self.attach_locked(&mut state, Reader::new(Cursor::new(selector, mode))))
+    }
+
+    /// Adds the consumer of an unshared durable, and disconnects all others with
+    /// [`Closed::TakenOver`]. If the queue has a `consumer-mode`, that decides instead.
+    pub fn take_over(self: &Arc<Self>) -> Result<Consumer, BrokerError> {
+        let mut state = self.state.lock();
+        if state.consumer_mode() != ConsumerMode::Shared {
+            drop(state);
+            return self.join(None, ReadMode::Consume);
+        }
         while !state.readers.is_empty() {
             self.detach(&mut state, 0, Closed::TakenOver);
         }
-        self.attach_locked(&mut state, Reader::new(None))
+        Ok(self.attach_locked(&mut state, Reader::new(None)))
     }
 
-    fn attach_locked(self: &Arc<Self>, state: &mut State, reader: Reader) -> Consumer {
-        let consumer = Consumer { queue: self.clone(), closed: reader.closed.clone() };
+    /// Whether [`Self::take_over`] would disconnect a consumer.
+    pub(in crate::broker) fn would_be_taken_over(&self) -> bool {
+        let state = self.state.lock();
+        state.consumer_mode() == ConsumerMode::Shared && state.consumers() > 0
+    }
+
+    fn attach_locked(self: &Arc<Self>, state: &mut State, mut reader: Reader) -> Consumer {
+        let consumer = Consumer { queue: self.clone(), id: reader.closed.clone() };
         if let Some(reason) = &state.closed {
             reader.close(reason.clone());
             return consumer;
@@ -96,59 +92,63 @@ impl Queue {
         if !reader.browses && !self.connected.swap(true, Ordering::Relaxed) {
             state.pacing.allow_for(state.waiting);
             if self.marks_redeliveries() {
-                state.attached =
-                    self.core.store.journal().submit([Mutation::Attach(self.id)], Pace::Prompt);
+                state.deliverable_after = self
+                    .context
+                    .store
+                    .journal()
+                    .submit([Mutation::Attach(self.id)], Urgency::Immediate);
             }
         }
+        state.last_reader += 1;
+        reader.number = state.last_reader;
         state.readers.reserve_exact(1);
         state.readers.push(reader);
-
+        if state.is_paused || state.limits.delivery.is_some() {
+            state.choose_active();
+        }
         consumer
     }
 
     fn detach(&self, state: &mut State, index: usize, reason: Closed) {
-        let mut reader = state.readers.remove(index);
-        let leases = end_leases(&mut reader, std::iter::once(0..Tag::MAX));
+        let leases = state.take_leases(index, std::iter::once(0..Tag::MAX));
+        let reader = state.readers.remove(index);
+        state.dispatch.iter_mut().for_each(|dispatch| dispatch.groups.disown(reader.number));
+        if state.limits.delivery.is_some() {
+            state.choose_active();
+        }
+        match reason {
+            Closed::Refused(_) => _ = self.take_back(state, leases, ReturnCause::Interrupted),
+            _ => self.take_back_from_lost(state, leases, reader.held > 0),
+        }
         reader.close(reason);
-        self.return_leases(state, leases);
         if state.consumers() == 0 && self.connected.swap(false, Ordering::Relaxed) {
-            state.bands.iter_mut().for_each(|band| band.unload());
+            state.subqueues.iter_mut().for_each(|subqueue| subqueue.unload());
             if self.marks_redeliveries() {
-                self.core.store.journal().submit([self.detached(state)], Pace::Unhurried);
+                self.context.store.journal().submit([self.detached(state)], Urgency::Lazy);
             }
         }
         self.let_publishers_go(state);
     }
 
-    /// Those that have had their last delivery are left for the broker to move.
-    pub(super) fn return_leases(&self, state: &mut State, mut leases: Vec<Lease>) {
-        if let Some(most) = state.limits.max_deliveries.filter(|_| self.has_dead_letters()) {
-            let spent: Vec<Lease> =
-                leases.extract_if(.., |lease| lease.run.deliveries >= most).collect();
-            state.held += spent.iter().map(|lease| lease.run.tally().count).sum::<u64>();
-            self.core.spent.lock().extend(spent.first().map(|_| self.id));
-            state.spent.extend(spent);
-        }
-        self.requeue(state, leases);
-    }
-
+    /// Puts leased messages back into their places in the queue, and counts nothing.
     pub(super) fn requeue(&self, state: &mut State, leases: Vec<Lease>) {
-        for Lease { class, run, .. } in leases.into_iter().rev() {
-            state
-                .readers
-                .iter_mut()
-                .flat_map(|reader| &mut reader.choice)
-                .for_each(|choice| choice.note_returned(class, &run));
+        for Lease { class, run, group, .. } in leases.into_iter().rev() {
+            state.reopen((class, run.stretch()));
+            if let Some(group) = group {
+                let place = Some((class, run.stretch()));
+                state.dispatch().groups.note_ended(group, run.tally().count, place);
+            }
             state.waiting += run.tally();
             state.note_expiry(run.expiry);
-            let band = state.band(class);
-            band.end_lease(&run);
-            band.put_back(run);
+            let subqueue = state.subqueue(class);
+            subqueue.end_lease(&run);
+            subqueue.put_back(run);
         }
+        state.reopen_moved_groups();
         state.wake_readers();
     }
 
-    /// Tells the store that runs are gone, once the bands no longer show them.
+    /// Removes runs from the store. The caller has already taken them out of their subqueues.
     pub(super) fn settle(
         &self,
         state: &State,
@@ -158,33 +158,40 @@ impl Queue {
         if mutations.is_empty() {
             Ticket::default()
         } else {
-            self.core.store.journal().submit(mutations, Pace::Unhurried)
+            self.context.store.journal().submit(mutations, Urgency::Lazy)
         }
     }
 
+    /// The mutations that remove runs, and their failure records, from the store.
     pub(super) fn settlement(
         &self,
         state: &State,
         gone: impl IntoIterator<Item = (Class, Run)>,
     ) -> Vec<Mutation> {
-        let settle = |(class, run): (Class, Run)| Settle {
-            place: Place { queue: self.id, class, seq: run.seq },
-            positions: run.range.into(),
-            bytes: run.bytes,
-            floor: Seq::default(),
-            next_expiry: None,
+        let mut failures = Vec::new();
+        let settle = |(class, run): (Class, Run)| {
+            failures
+                .extend(self.failure_records(class, &run).map(|(_, key)| Mutation::Delete(key)));
+            Settle {
+                entry_id: EntryId { queue: self.id, class, seq: run.seq },
+                positions: run.range.into(),
+                bytes: run.bytes,
+                floor: Seq::default(),
+                next_expiry: None,
+            }
         };
         let mut settles: Vec<_> =
             gone.into_iter().filter(|(_, run)| run.stored).map(settle).collect();
 
-        // A floor is true only once all the others of its class are applied.
-        for band in &state.bands {
-            if let Some(last) = settles.iter_mut().rfind(|settle| settle.place.class == band.class)
+        // The floor goes on the last mutation of its class, since it holds only after all of them.
+        for subqueue in &state.subqueues {
+            if let Some(last) =
+                settles.iter_mut().rfind(|settle| settle.entry_id.class == subqueue.class)
             {
-                last.floor = band.floor();
+                last.floor = subqueue.floor();
             }
         }
-        settles.into_iter().map(Mutation::Settle).collect()
+        settles.into_iter().map(Mutation::Settle).chain(failures).collect()
     }
 }
 
@@ -193,24 +200,26 @@ impl Consumer {
         &self.queue
     }
 
-    /// From here on it gets only what the screen lets through.
-    pub(in crate::broker) fn behind(self, screen: Arc<Screen>) -> Self {
-        let _ = self.with_reader(|state, index| state.readers[index].screen = Some(screen));
+    /// From here on the consumer gets only the messages that `check` allows.
+    pub(in crate::broker) fn with_check(self, check: Arc<DeliveryCheck>) -> Self {
+        let _ = self.with_reader(|state, index| state.readers[index].check = Some(check));
         self
     }
 
-    /// Runs `action` with this consumer's index among the readers, unless it has been sent away.
+    /// Locks the queue and runs `action` with this consumer's index among the readers. It fails if
+    /// the consumer has been disconnected.
     pub(super) fn with_reader<T>(
         &self,
         action: impl FnOnce(&mut State, usize) -> T,
     ) -> Result<T, Closed> {
         let mut state = self.queue.state.lock();
-        match state.readers.iter().position(|reader| Arc::ptr_eq(&reader.closed, &self.closed)) {
+        match state.reader(&self.id) {
             Some(index) => Ok(action(&mut state, index)),
-            None => Err(self.closed.get().cloned().unwrap_or(Closed::Deleted)),
+            None => Err(self.id.get().cloned().unwrap_or(Closed::Deleted)),
         }
     }
 
+    /// Lets the consumer take this many more messages.
     pub fn grant(&self, credit: u64) {
         let _ = self.with_reader(|state, index| {
             let reader = &mut state.readers[index];
@@ -219,7 +228,7 @@ impl Consumer {
         });
     }
 
-    /// In place of what it had.
+    /// Replaces the consumer's credit.
     pub fn set_credit(&self, credit: u64) {
         let _ = self.with_reader(|state, index| {
             let reader = &mut state.readers[index];
@@ -232,17 +241,18 @@ impl Consumer {
         });
     }
 
-    /// Whether the last take found nothing because there was nothing, or no credit, and not because it
-    /// had to wait or to pause.
-    pub fn is_exhausted(&self) -> bool {
-        self.with_reader(|state, index| state.readers[index].is_exhausted) != Ok(false)
+    /// Whether the last [`Self::poll_take`] found no message or no credit. It is false if that call
+    /// only had to wait for the disk, or ran out of time.
+    pub fn found_nothing(&self) -> bool {
+        self.with_reader(|state, index| state.readers[index].found_nothing) != Ok(false)
     }
 
-    /// As dropping it.
+    /// Detaches the consumer now, as dropping it would.
     pub(in crate::broker) fn leave(&self) {
         let _ = self.with_reader(|state, index| self.queue.detach(state, index, Closed::Deleted));
     }
 
+    /// Wakes the consumer and the publishers, if they have room again.
     pub(super) fn resume(&self, state: &mut State, index: usize) {
         if state.waiting.count > 0 {
             state.readers[index].wake_if_it_has_room();
@@ -250,8 +260,8 @@ impl Consumer {
         self.queue.let_publishers_go(state);
     }
 
-    /// The next messages, within the credit and `most`. When there are none, `waker` is woken once
-    /// there may be.
+    /// Takes the next messages, up to the credit and `most`. If there are none, `waker` is woken
+    /// when there may be some.
     pub fn poll_take(
         &self,
         most: Tally,
@@ -261,35 +271,60 @@ impl Consumer {
         let queue = &self.queue;
         let mut deliveries = Vec::new();
         self.with_reader(|state, index| {
-            if let Some(Err(refused)) =
-                state.readers[index].screen.as_ref().map(|own| own.refresh(&queue.core))
+            if let Some(Err(refused)) = state.readers[index]
+                .check
+                .as_ref()
+                .map(|check| check.refresh(&queue.context.authorizer, &queue.context.caches))
             {
                 queue.detach(state, index, refused.into());
                 return Err(refused.into());
             }
-            let journal = queue.core.store.journal();
-            state.readers[index].is_exhausted = false;
-            if journal.poll(state.attached, waker)?.is_ready() {
-                // Open transactions must not keep each other from filling where the bound is not needed.
-                let held = if queue.is_all_doubtful_after_a_crash() { 0 } else { state.held };
+            let journal = queue.context.store.journal();
+            state.readers[index].found_nothing = false;
+            if journal.poll(state.deliverable_after, waker)?.is_ready() {
+                // After a crash only the first `MAX_UNACKNOWLEDGED` messages are marked as
+                // redelivered, so held messages count towards that bound. A queue that marks all
+                // its messages, or that a crash ends, needs no bound, and there one open transaction
+                // must not keep another from filling.
+                let has_bound = queue.is_stored() && !queue.is_all_in_doubt_after_a_crash();
+                let held = if has_bound { state.held } else { 0 };
                 let room = state.readers[index].allowance(
                     journal,
                     held,
-                    queue.core.budget.is_spent(),
+                    queue.context.budget.is_exhausted(),
                     waker,
                 );
+                // A lane must not overtake messages that are being moved. See `sweep.rs`.
+                let is_stopped = !state.readers[index].browses
+                    && (state.dispatch.as_ref().is_some_and(|dispatch| dispatch.delays.is_full())
+                        || (state.held > 0 && queue.is_lane()));
                 let room = Tally {
-                    count: room.count.min(most.count).min(state.due_to(index)),
+                    count: if is_stopped {
+                        0
+                    } else {
+                        room.count.min(most.count).min(state.due_to(index))
+                    },
                     bytes: room.bytes.min(most.bytes),
                 };
-                let mut effort = Effort::new(waker);
-                deliveries = queue.take(state, index, room, now, &mut effort)?;
-                state.readers[index].is_exhausted = deliveries.is_empty() && !effort.has_paused;
+                let mut work = WorkLimit::new(waker);
+                deliveries = queue.take(state, index, room, now, &mut work)?;
+                state.readers[index].found_nothing = deliveries.is_empty() && !work.has_paused;
+                state.readers[index].neglects_groups &= room.count == 0;
+                if !deliveries.is_empty() && queue.ack_timeout(state).is_some() {
+                    let watch = state.readers[index].ack_watch.get_or_insert_default();
+                    if watch.started.is_none() {
+                        queue.set_timer(state, Uptime::LONG_AGO);
+                    }
+                }
                 queue.let_publishers_go(state);
             }
             if state.waiting.count == 0 {
-                // What was dealt may have expired.
-                state.readers.iter_mut().for_each(|reader| reader.dealt = 0);
+                for reader in &mut state.readers {
+                    // The messages that were dealt to it may have expired, and it has nothing left
+                    // to pass over.
+                    reader.dealt = 0;
+                    reader.cursor.take_if(|cursor| !cursor.browses && !cursor.has_selector());
+                }
             }
             if deliveries.is_empty() {
                 state.readers[index].waker = Some(waker.clone());
@@ -305,24 +340,25 @@ impl Consumer {
         tags: impl IntoIterator<Item = Range<Tag>>,
     ) -> Result<Ticket, Closed> {
         self.with_reader(|state, index| {
+            let before = state.readers[index].leased.count;
+            let leases = state.settle_leases(index, tags);
             let reader = &mut state.readers[index];
-            let before = reader.leased.count;
-            let leases = end_leases(reader, tags);
             reader.credit = reader.credit.saturating_add(before - reader.leased.count);
             self.remove(state, index, leases)
         })
     }
 
-    /// Removes delivered messages for good once the ticket is. Unknown tags are ignored.
+    /// Acknowledges deliveries. They are gone for good once the ticket is committed. Unknown tags
+    /// are ignored.
     pub fn ack(&self, tags: impl IntoIterator<Item = Range<Tag>>) -> Result<Ticket, Closed> {
         self.with_reader(|state, index| {
-            let leases = end_leases(&mut state.readers[index], tags);
+            let leases = state.settle_leases(index, tags);
             self.remove(state, index, leases)
         })
     }
 
     fn remove(&self, state: &mut State, index: usize, leases: Vec<Lease>) -> Ticket {
-        leases.iter().for_each(|lease| state.band(lease.class).end_lease(&lease.run));
+        state.end_leases(&leases);
         let stored = leases
             .iter()
             .filter(|lease| lease.run.stored)
@@ -337,44 +373,31 @@ impl Consumer {
         ticket
     }
 
-    /// Returns delivered messages to their places in the queue.
+    /// Returns delivered messages to their places, and counts a failure for each.
     pub fn release(&self, tags: impl IntoIterator<Item = Range<Tag>>) {
-        let _ = self.with_reader(|state, index| {
-            let leases = end_leases(&mut state.readers[index], tags);
-            self.queue.return_leases(state, leases);
-            self.resume(state, index);
-        });
+        self.hold(tags).give_back(ReturnCause::Failed);
     }
 
-    /// Drops every non-persistent message that has been delivered and not acknowledged, since
-    /// delivering it again could repeat it.
+    /// For a lane whose destination has restarted: drops every non-persistent message that was sent
+    /// and not acknowledged. Sending it again could deliver it twice.
     pub fn abandon_non_persistent(&self) {
         let _ = self.with_reader(|state, index| {
-            let leases = end_leases(&mut state.readers[index], std::iter::once(0..Tag::MAX));
-            self.queue.return_leases(state, leases);
+            let leases = state.take_leases(index, std::iter::once(0..Tag::MAX));
+            self.queue.requeue(state, leases);
             let mut gone = Vec::new();
-            for band in state.bands.iter_mut().filter(|band| !band.class.persistent) {
-                for run in band.take_ready() {
-                    if run.deliveries > 0 {
-                        gone.push((band.class, run))
+            for subqueue in state.subqueues.iter_mut().filter(|subqueue| !subqueue.class.persistent)
+            {
+                for run in subqueue.take_ready() {
+                    if run.attempts.deliveries > 0 {
+                        gone.push((subqueue.class, run))
                     } else {
-                        band.push_back(run)
+                        subqueue.push_back(run)
                     }
                 }
             }
             self.queue.drop_runs(state, gone, DropReason::InDoubt);
         });
     }
-}
-
-pub(super) fn end_leases(
-    reader: &mut Reader,
-    tags: impl IntoIterator<Item = Range<Tag>>,
-) -> Vec<Lease> {
-    let mut leases = Vec::new();
-    tags.into_iter().for_each(|tags| reader.end_leases(tags, &mut leases));
-    leases.retain(|_| !reader.browses);
-    leases
 }
 
 impl Drop for Consumer {

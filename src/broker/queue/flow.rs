@@ -1,130 +1,16 @@
-//! What happens when a subscriber falls behind: which rule covers a copy, how much room that rule
-//! leaves, and the pacing of publishers.
+//! What happens when a subscriber falls behind: which [`OverflowRule`] covers a copy, how much room
+//! that rule leaves, and when publishers have to wait.
 
-use std::sync::Arc;
 use std::task::{Poll, Waker};
 
-use super::QueueKind;
-use super::{Queue, State};
-use crate::config::QueueTerms;
-use crate::config::{FlowStart, QueueController, QueueSettings, SlowCondition};
-use crate::message::Class;
-use crate::store::Tally;
-
-/// While a consumer works off a backlog, publishers get all but one in this many of the messages
-/// that it takes. So they are not stopped, and it still catches up.
-const CATCH_UP_SHARE: u64 = 8;
-
-pub const NEVER_TRIMMED: u64 = u64::MAX;
-
-/// From the first queue controller that matches the queue's name.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Limits {
-    pub max_messages: Option<u64>,
-    pub max_deliveries: Option<u32>,
-    start: FlowStart,
-    unpaced: bool,
-}
-
-impl Limits {
-    pub fn of(queue: &str, settings: &QueueSettings) -> Self {
-        settings.controller(queue).map_or_else(Self::default, |controller| {
-            Self {
-                max_messages: controller.max_messages,
-                max_deliveries: controller.max_deliveries,
-                ..Self::default()
-            }
-            .paced_as(controller)
-        })
-    }
-
-    pub fn under(self, terms: &QueueTerms) -> Self {
-        Self {
-            max_messages: terms.max_messages.or(self.max_messages),
-            max_deliveries: terms.max_deliveries.or(self.max_deliveries),
-            start: FlowStart {
-                messages: terms.flow_start.unwrap_or(self.start.messages).max(1),
-                ..self.start
-            },
-            unpaced: terms.flow_start.is_none(),
-        }
-    }
-
-    pub fn paced_as(self, controller: &QueueController) -> Self {
-        Self { start: controller.flow_start, unpaced: !controller.flow_control, ..self }
-    }
-}
-
-/// The hard limit for the copies that come through one subscription.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Cap {
-    OfQueue,
-    /// That of the controller which MDURMDL or MNDURMDL names.
-    Model(Option<u64>),
-    /// RejectNewMessages. It `refuses` a persistent publication, or only loses its own copy.
-    Policy {
-        max_messages: u64,
-        refuses: bool,
-    },
-    /// DiscardOldMessages.
-    Trim(u64),
-}
-
-impl Cap {
-    pub fn max_messages(self, of_queue: Option<u64>) -> Option<u64> {
-        match self {
-            Self::OfQueue => of_queue,
-            Self::Model(max_messages) => max_messages,
-            Self::Policy { max_messages, .. } | Self::Trim(max_messages) => Some(max_messages),
-        }
-    }
-}
-
-/// What a root topic says about its slow subscribers.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct RootPolicy {
-    pub condition: Option<SlowCondition>,
-    pub flow_control: bool,
-}
-
-/// The rule that covers a copy.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Rule {
-    Condition(SlowCondition),
-    Limit(u64),
-    /// It is queued, and the oldest make room.
-    Trim(u64),
-    Paced,
-    /// No flow control, and no disk to spool to.
-    Overflow,
-    Spool,
-}
-
-#[derive(Debug, Default)]
-pub struct Pacing {
-    /// Stands in for the start of flow control while it is higher. It is kept multiplied by
-    /// `CATCH_UP_SHARE`, so that taking one message lowers it.
-    ceiling: Tally,
-    held: Vec<Waker>,
-    /// The root topic of the last publication that was held.
-    held_root: Option<Arc<str>>,
-}
-
-impl Pacing {
-    /// A consumer has come to this backlog.
-    pub fn allow_for(&mut self, backlog: Tally) {
-        self.ceiling =
-            Tally { count: backlog.count * CATCH_UP_SHARE, bytes: backlog.bytes * CATCH_UP_SHARE };
-    }
-
-    pub fn note_taken(&mut self, taken: Tally) {
-        self.ceiling -= taken;
-    }
-
-    pub fn held_root(&self) -> Option<Arc<str>> {
-        self.held_root.clone().filter(|_| !self.held.is_empty())
-    }
-}
+use super::Queue;
+use super::kind::QueueKind;
+use super::limits::{
+    CATCH_UP_SHARE, HardLimit, Limits, NEVER_TRIMMED, OverflowRule, Room, RootPolicy,
+};
+use super::state::State;
+use crate::config::SubscriptionType;
+use crate::message::{Class, Tally};
 
 impl State {
     fn backlog(&self) -> Tally {
@@ -136,12 +22,13 @@ impl State {
     pub(super) fn prefetch(&self) -> u64 {
         self.readers
             .iter()
-            .filter(|reader| reader.choice.is_none())
+            .filter(|reader| reader.cursor.is_none())
             .map(|reader| reader.prefetch())
             .sum()
     }
 
-    /// What waits beyond the consumers' prefetch.
+    /// How many messages wait beyond those that the consumers have credit for. Limits apply to
+    /// this.
     fn depth(&self) -> u64 {
         self.backlog().count.saturating_sub(self.prefetch())
     }
@@ -150,44 +37,58 @@ impl State {
 impl Queue {
     pub(in crate::broker) fn set_limits(&self, limits: Limits) {
         let mut state = self.state.lock();
-        state.limits = limits;
-        // Another rule may cover the publishers now, and the consumers may have lost a right.
+        state.limits = limits.for_kind(&self.kind);
+        self.apply_delivery_settings(&mut state);
+        // Everybody who waits looks again: another rule may cover the publishers now, and the
+        // consumers may have lost a right.
         state.pacing.held.drain(..).for_each(Waker::wake);
+        let cursors = state.readers.iter_mut().filter_map(|reader| reader.cursor.as_mut());
+        cursors.for_each(|cursor| cursor.start_again());
         state.readers.iter_mut().filter_map(|reader| reader.waker.take()).for_each(Waker::wake);
     }
 
-    /// One feed has changed from one limit to another. 0 is for a feed that is not there.
+    /// Notes that one subscription's trim limit has changed. 0 stands for a subscription that is
+    /// not there.
     pub(in crate::broker) fn change_trim(&self, old: u64, new: u64) {
         let trims = &mut self.state.lock().trims;
-        match trims.iter_mut().find(|own| own.0 == new) {
-            Some(own) => own.1 += 1,
+        match trims.iter_mut().find(|(limit, _)| *limit == new) {
+            Some((_, count)) => *count += 1,
             None => trims.extend((new != 0).then_some((new, 1))),
         }
-        trims.iter_mut().filter(|own| own.0 == old).for_each(|own| own.1 -= 1);
-        trims.retain(|own| own.1 > 0);
+        trims.iter_mut().filter(|(limit, _)| *limit == old).for_each(|(_, count)| *count -= 1);
+        trims.retain(|(_, count)| *count > 0);
     }
 
-    fn rule_for(&self, state: &State, class: Class, policy: &RootPolicy, cap: Cap) -> Rule {
-        let condition =
-            policy.condition.filter(|condition| condition.covers(class.persistent, self.is_lane()));
-        match (condition, cap.max_messages(state.limits.max_messages)) {
-            (Some(condition), _) => Rule::Condition(condition),
-            // A trim takes every feed's messages, so it goes no further than all of them allow.
-            (None, Some(limit)) if matches!(cap, Cap::Trim(_)) => {
-                match state.trims.iter().map(|own| own.0).max() {
-                    Some(NEVER_TRIMMED) => Rule::Limit(limit),
-                    widest => Rule::Trim(widest.unwrap_or(limit)),
+    fn rule_for(
+        &self,
+        state: &State,
+        class: Class,
+        policy: &RootPolicy,
+        hard_limit: HardLimit,
+    ) -> OverflowRule {
+        let subscription =
+            if self.is_lane() { SubscriptionType::Remote } else { SubscriptionType::Local };
+        let condition = policy.condition.filter(|condition| condition.covers(class, subscription));
+        match (condition, hard_limit.max_messages(state.limits.max_messages)) {
+            (Some(condition), _) => OverflowRule::Condition(condition),
+            // A trim discards the messages of all the queue's subscriptions, so it goes no further
+            // than each of them allows.
+            (None, Some(limit)) if matches!(hard_limit, HardLimit::Trim(_)) => {
+                match state.trims.iter().map(|(limit, _)| *limit).max() {
+                    Some(NEVER_TRIMMED) => OverflowRule::Limit(limit),
+                    widest => OverflowRule::Trim(widest.unwrap_or(limit)),
                 }
             }
-            (None, Some(limit)) => Rule::Limit(limit),
+            (None, Some(limit)) => OverflowRule::Limit(limit),
             _ if matches!(self.kind, QueueKind::Temporary { .. }) && !self.has_consumers() => {
-                Rule::Overflow
+                OverflowRule::Overflow
             }
-            // It holds nobody back while its consumers pass messages over, and cannot spool them.
-            _ if state.is_blocking && !self.is_stored() => Rule::Overflow,
-            _ if policy.flow_control && !state.limits.unpaced => Rule::Paced,
-            _ if self.is_stored() => Rule::Spool,
-            _ => Rule::Overflow,
+            // A queue whose consumers want none of its messages holds no publisher back. This one
+            // cannot spool either, so it overflows.
+            _ if state.is_blocking && !self.is_stored() => OverflowRule::Overflow,
+            _ if policy.flow_control && !state.limits.flow_control_off => OverflowRule::Paced,
+            _ if self.is_stored() => OverflowRule::Spool,
+            _ => OverflowRule::Overflow,
         }
     }
 
@@ -196,25 +97,25 @@ impl Queue {
         &self,
         class: Class,
         policy: &RootPolicy,
-        cap: Cap,
-    ) -> (Rule, bool) {
+        hard_limit: HardLimit,
+    ) -> (OverflowRule, bool) {
         let state = self.state.lock();
-        let rule = self.rule_for(&state, class, policy, cap);
-        (rule, rule == Rule::Paced && self.is_behind(&state))
+        let rule = self.rule_for(&state, class, policy, hard_limit);
+        (rule, rule == OverflowRule::Paced && self.is_behind(&state))
     }
 
-    /// The rule for a copy, unless its publisher must wait.
+    /// The rule for a copy. It is pending while flow control holds the publisher back.
     pub(in crate::broker) fn poll_rule(
         &self,
         root: &str,
         class: Class,
         policy: &RootPolicy,
-        cap: Cap,
+        hard_limit: HardLimit,
         waker: &Waker,
-    ) -> Poll<Rule> {
+    ) -> Poll<OverflowRule> {
         let mut state = self.state.lock();
-        let rule = self.rule_for(&state, class, policy, cap);
-        if rule != Rule::Paced || !self.is_behind(&state) {
+        let rule = self.rule_for(&state, class, policy, hard_limit);
+        if rule != OverflowRule::Paced || !self.is_behind(&state) {
             return Poll::Ready(rule);
         }
         if state.pacing.held_root.as_deref() != Some(root) {
@@ -222,7 +123,8 @@ impl Queue {
         }
         let held = &mut state.pacing.held;
         if held.len() == held.capacity() && held.len() >= 1024 {
-            // Publishers that gave up leave their wakers. Those that did not will ask again.
+            // Publishers that have gone leave their wakers behind. Waking all clears those out, and
+            // the other publishers ask again.
             held.drain(..).for_each(Waker::wake);
             held.reserve(held.capacity() + 1);
         }
@@ -232,53 +134,65 @@ impl Queue {
         Poll::Pending
     }
 
-    /// The rule for a copy whose publisher cannot wait. Only a spent memory budget then drops it.
+    /// The rule for a copy whose publisher cannot wait. Flow control then lets the copy through,
+    /// unless the queue cannot spool and the memory budget is exhausted.
     pub(in crate::broker) fn rule_without_waiting(
         &self,
         class: Class,
         policy: &RootPolicy,
-        cap: Cap,
-    ) -> Rule {
-        match self.rule(class, policy, cap) {
-            (_, true) if !self.is_stored() && self.core.budget.is_spent() => Rule::Overflow,
+        hard_limit: HardLimit,
+    ) -> OverflowRule {
+        match self.rule(class, policy, hard_limit) {
+            (_, true) if !self.is_stored() && self.context.budget.is_exhausted() => {
+                OverflowRule::Overflow
+            }
             (rule, _) => rule,
         }
     }
 
-    /// How many more copies fit under a rule, and whether it is memory that limits them.
-    pub(in crate::broker) fn room(&self, rule: Rule) -> (u64, bool) {
+    /// How many more copies fit under a rule.
+    pub(in crate::broker) fn room(&self, rule: OverflowRule) -> Room {
         let state = self.state.lock();
         let below = |limit: u64| {
             limit.saturating_add(state.prefetch()).saturating_sub(state.backlog().count)
         };
-        let start = state.limits.start;
-        let out_of_memory = !self.is_stored() && self.core.budget.is_spent();
+        let start = state.limits.flow_start;
+        let out_of_memory = !self.is_stored() && self.context.budget.is_exhausted();
         let over_start = state.depth() >= start.messages || state.backlog().bytes >= start.bytes;
         match rule {
-            Rule::Overflow if over_start || (out_of_memory && state.depth() > 0) => (0, true),
-            Rule::Overflow => (below(start.messages), true),
-            _ if over_start && out_of_memory => (0, true),
-            Rule::Condition(condition) => (below(condition.max_messages), false),
-            Rule::Limit(limit) => (below(limit), false),
-            Rule::Trim(_) | Rule::Paced | Rule::Spool => (u64::MAX, false),
+            OverflowRule::Overflow if over_start || (out_of_memory && state.depth() > 0) => {
+                Room::in_memory(0)
+            }
+            OverflowRule::Overflow => Room::in_memory(below(start.messages)),
+            _ if over_start && out_of_memory => Room::in_memory(0),
+            OverflowRule::Condition(condition) => Room::under_limit(below(condition.max_messages)),
+            OverflowRule::Limit(limit) => {
+                Room::under_limit(below(limit).saturating_sub(state.promised))
+            }
+            OverflowRule::Trim(_) | OverflowRule::Paced | OverflowRule::Spool => {
+                Room::under_limit(u64::MAX)
+            }
         }
     }
 
-    /// Only a connected subscriber is ever behind; the others spool, as does a group for a member
-    /// that is away.
-    fn is_behind(&self, state: &State) -> bool {
-        let (start, ceiling) = (state.limits.start, state.pacing.ceiling);
+    /// Whether flow control holds publishers back. It does so only for a queue with a consumer. The
+    /// others spool to disk.
+    pub(super) fn is_behind(&self, state: &State) -> bool {
+        let (start, ceiling) = (state.limits.flow_start, state.pacing.ceiling);
         let depth = state.depth();
         self.has_consumers()
             && !state.is_blocking
+            && !(state.is_paused && self.is_stored())
             && (depth >= start.messages.max(ceiling.count / CATCH_UP_SHARE)
                 || state.backlog().bytes >= start.bytes.max(ceiling.bytes / CATCH_UP_SHARE)
-                || (depth > 0 && !self.is_stored() && self.core.budget.is_spent()))
+                || (depth > 0 && !self.is_stored() && self.context.budget.is_exhausted()))
     }
 
+    /// Wakes the publishers that flow control holds back, if the queue has caught up. If its
+    /// consumers are frozen, the publishers look again whether they have to wait.
     pub(super) fn let_publishers_go(&self, state: &mut State) {
-        // A backlog that has been worked off is no licence to build another.
-        let (backlog, start) = (state.backlog(), state.limits.start);
+        // The ceiling sinks with the backlog, so publishers cannot build it up again.
+        let (backlog, start) = (state.backlog(), state.limits.flow_start);
         let ceiling = &mut state.pacing.ceiling;
         ceiling.count = ceiling
             .count
@@ -286,7 +200,7 @@ impl Queue {
         ceiling.bytes = ceiling
             .bytes
             .min(backlog.bytes.saturating_add(start.bytes / 2).saturating_mul(CATCH_UP_SHARE));
-        if !state.pacing.held.is_empty() && !self.is_behind(state) {
+        if !state.pacing.held.is_empty() && (!self.is_behind(state) || state.is_frozen()) {
             std::mem::take(&mut state.pacing.held).into_iter().for_each(Waker::wake);
         }
     }

@@ -1,215 +1,162 @@
-//! The one queue type: of named queues, subscriptions, lanes and dead letters.
+//! Queues. One type, [`Queue`], serves named queues, subscriptions, sessions, lanes and `routerdlq`.
 //!
-//! A queue holds only what is committed. Persistent messages are reserved by their publisher and
-//! pushed by the journal after the sync, so nothing can be delivered that a crash would take back.
-//! Its lock is taken before the journal's, and the journal holds none when it pushes.
+//! A queue holds only what is committed. A publisher *reserves* room for persistent messages, and
+//! the journal *pushes* them after the sync, so nothing is delivered that a crash would take back.
+//!
+//! At any moment each message of a queue is in exactly one of these places:
+//!
+//! | Place | File | It leaves by |
+//! |---|---|---|
+//! | Waiting, in the memory or on the disk of a subqueue | `subqueue.rs`, `tail.rs` | Being taken, expiring, or a sweep |
+//! | Leased to a consumer | `reader.rs` | An acknowledgement, or going back to wait |
+//! | In [`HeldDeliveries`], for a transaction or a move | `held.rs` | A commit, or going back to wait |
+//! | Set aside: it has reached `max-deliveries`, or expired | `failures.rs`, `expiry.rs` | Upkeep, which makes it a dead letter |
+//!
+//! `take.rs` chooses a consumer's next messages. It asks `dispatch.rs` about those that belong to a
+//! group (`groups.rs`) or that have failed (`back_off.rs`).
+//!
+//! The files use these words:
+//!
+//! | Word | Meaning |
+//! |---|---|
+//! | Subqueue | The messages of one class, in the order of their sequence numbers |
+//! | Block | The messages that one commit added to a subqueue, as the store keeps them |
+//! | Run | Consecutive messages of one batch, in memory |
+//! | Lease | A run that a consumer has been sent and has not settled |
+//!
+//! [`Queues`] is the registry of all queues, and [`NamedQueues`] finds one by its address.
 
-mod band;
-mod choice;
+mod attempts;
+mod back_off;
+mod blocks;
+mod closed;
 mod consumer;
+mod context;
+mod cursor;
+mod definition;
+mod delivery;
+mod dispatch;
 mod expiry;
+mod failures;
 mod flow;
+mod frozen;
+mod groups;
 mod held;
+mod in_doubt;
 mod kind;
+mod limits;
+mod lost;
+mod named;
 mod owners;
+mod pause;
+mod position;
 mod reader;
+mod registry;
+mod run;
+mod search;
+mod state;
+mod stats;
+mod subqueue;
+mod sweep;
+mod tail;
 mod take;
 #[cfg(test)]
 mod tests;
+mod timers;
+mod transacted;
+mod work_limit;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use parking_lot::{Mutex, RwLock};
-
-pub use consumer::{Consumer, Delivery};
-pub(super) use flow::{Cap, Limits, NEVER_TRIMMED, RootPolicy, Rule};
-pub use held::Held;
+pub use attempts::ReturnCause;
+pub use closed::Closed;
+pub use consumer::Consumer;
+pub(super) use context::QueueContext;
+pub use cursor::ReadMode;
+#[cfg(test)]
+pub(super) use definition::Definition;
+pub(super) use definition::{DurableRecord, Recovered, SuffixList};
+pub use delivery::{Delivery, Tag};
+pub(super) use expiry::ExpiryScan;
+pub use held::HeldDeliveries;
 pub use kind::QueueKind;
-pub use reader::{MAX_UNACKNOWLEDGED, Tag};
+pub(super) use limits::{HardLimit, Limits, NEVER_TRIMMED, OverflowRule, Room, RootPolicy};
+pub(super) use named::Destination;
+pub use named::NamedQueues;
+pub use registry::Queues;
+pub(super) use state::SetAsideCause;
+pub use stats::{ConsumerStats, QueueStats};
+pub(super) use sweep::{Found, NotYet, Place, Sweep};
+pub(super) use transacted::HeldRecord;
 
-use super::Core;
-use super::budget::Parcel;
+use super::budget::BudgetedBatch;
 use super::drops::{DropReason, Drops};
-use crate::access::{Identity, Refused};
-use crate::message::{Class, Millis};
-use crate::store::{Backlog, Mutation, Pace, QueueId, Seq, StoreError, Tally, Ticket};
-use band::{Band, Run};
-use flow::Pacing;
-use reader::Reader;
+use super::lock::{Mutex, RwLock, rank};
+use crate::access::Identity;
+use crate::message::{Class, Seq};
+use crate::store::{Backlog, Mutation, QueueId, Ticket, Urgency};
+use context::Storage;
+use reader::MAX_UNACKNOWLEDGED;
+use run::Run;
+use state::State;
 
-pub use crate::names::DEAD_LETTER_QUEUE;
-
-/// Why a consumer gets no more.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Closed {
-    #[error("another consumer has taken the subscription over")]
-    TakenOver,
-    #[error("the subscription or queue was deleted")]
-    Deleted,
-    #[error("disconnected as a slow subscriber: {0} messages were waiting")]
-    Slow(u64),
-    #[error(transparent)]
-    Refused(#[from] Refused),
-    #[error(transparent)]
-    Store(#[from] StoreError),
-}
-
-/// A queue's figures at one moment.
-#[derive(Clone, Debug, Default)]
-pub struct QueueStats {
-    /// Not sent to a consumer yet.
-    pub waiting: Tally,
-    pub unacknowledged: u64,
-    pub consumers: usize,
-    /// Since the router started.
-    pub enqueued: u64,
-    pub max_messages: Option<u64>,
-    pub max_deliveries: Option<u32>,
-    /// The root topic whose publishers are waiting for room here.
-    pub holds_back: Option<Arc<str>>,
-}
-
-impl QueueStats {
-    /// All the messages that the queue holds.
-    pub fn depth(&self) -> u64 {
-        self.waiting.count + self.unacknowledged
-    }
-}
-
+/// Messages in order of priority and arrival, and the consumers that read them. Its [`QueueKind`]
+/// says what it is for.
 pub struct Queue {
     id: QueueId,
     kind: QueueKind,
-    core: Arc<Core>,
+    context: Arc<QueueContext>,
     drops: Drops,
-    /// Whether it has readers, for those who do not hold the lock.
+    /// Whether it has a consumer. This can be read without the lock.
     connected: AtomicBool,
-    /// One for each client that it is for: the members of a group, and otherwise at most one.
-    owners: RwLock<Vec<Arc<Identity>>>,
-    state: Mutex<State>,
-}
-
-#[derive(Default)]
-struct State {
-    /// Highest priority first.
-    bands: Vec<Band>,
-    readers: Vec<Reader>,
-    /// In the bands, in memory or on disk.
-    waiting: Tally,
-    /// On the way through the journal.
-    reserved: Tally,
-    /// Delivered, and neither with a consumer nor back: those in a [`Held`], and in `spent`.
-    held: u64,
-    spent: Vec<reader::Lease>,
-    enqueued: u64,
-    /// No run in memory expires before this; `None` if none does at all.
-    next_expiry: Option<Millis>,
-    /// Deliveries wait for it, so that the store knows of them after a crash.
-    attached: Ticket,
-    closed: Option<Closed>,
-    limits: Limits,
-    pacing: Pacing,
-    /// The reader that was last dealt a message.
-    turn: usize,
-    /// How many of its feeds let it be trimmed to each limit; [`NEVER_TRIMMED`] for those that do not.
-    trims: Vec<(u64, u32)>,
-    /// A reader has found only messages that are for others, and nobody has taken any since.
-    is_blocking: bool,
-}
-
-impl State {
-    fn band(&mut self, class: Class) -> &mut Band {
-        let found = self.bands.binary_search_by(|band| class.cmp(&band.class));
-        let index = found.unwrap_or_else(|index| {
-            self.bands.reserve_exact(1);
-            self.bands.insert(index, Band::new(class));
-            index
-        });
-        &mut self.bands[index]
-    }
-
-    fn unacknowledged(&self) -> u64 {
-        self.held
-            + self
-                .readers
-                .iter()
-                .filter(|reader| !reader.browses)
-                .map(|reader| reader.leased.count)
-                .sum::<u64>()
-    }
-
-    fn consumers(&self) -> usize {
-        self.readers.iter().filter(|reader| !reader.browses).count()
-    }
-
-    fn note_expiry(&mut self, expiry: Millis) {
-        if expiry < self.next_expiry.unwrap_or(Millis::NEVER) {
-            self.next_expiry = Some(expiry);
-        }
-    }
-
-    /// Shares new messages out in turn, so that the quickest consumer does not get them all.
-    fn deal(&mut self, mut count: u32) {
-        let mut passed = 0;
-        while count > 0 && passed < self.readers.len() && self.readers.len() > 1 {
-            self.turn = (self.turn + 1) % self.readers.len();
-            let reader = &mut self.readers[self.turn];
-            if reader.choice.is_none() && reader.dealt < reader.prefetch() {
-                (reader.dealt, count, passed) = (reader.dealt + 1, count - 1, 0);
-            } else {
-                passed += 1;
-            }
-        }
-    }
-
-    /// How many messages a reader may take without taking those dealt to others.
-    fn due_to(&self, index: usize) -> u64 {
-        if self.readers[index].choice.is_some() {
-            return u64::MAX;
-        }
-        let (own, all) = (
-            self.readers[index].dealt,
-            self.readers.iter().map(|reader| reader.dealt).sum::<u64>(),
-        );
-        own.max(self.waiting.count.saturating_sub(all - own))
-    }
-
-    fn wake_readers(&mut self) {
-        self.readers.iter_mut().for_each(Reader::wake_if_it_has_room);
-    }
+    /// Set if a consumer is frozen, and perhaps for a while after that.
+    may_be_frozen: AtomicBool,
+    /// Whether the store says that it delivers from any depth. See `in_doubt.rs`.
+    any_depth: AtomicBool,
+    /// The clients that the queue is for: a shared group's members, and otherwise at most one.
+    owners: RwLock<Vec<Arc<Identity>>, { rank::LEAF }>,
+    state: Mutex<State, { rank::QUEUE }>,
 }
 
 impl Queue {
-    pub(super) fn new(core: Arc<Core>, id: QueueId, kind: QueueKind, limits: Limits) -> Self {
+    fn new(context: Arc<QueueContext>, id: QueueId, kind: QueueKind, limits: Limits) -> Self {
         Self {
             id,
             kind,
-            core,
+            context,
             drops: Drops::default(),
             connected: false.into(),
+            may_be_frozen: false.into(),
+            any_depth: false.into(),
             owners: RwLock::default(),
             state: Mutex::new(State { limits, ..State::default() }),
         }
     }
 
-    /// Takes up what the store holds, and returns what the store must be told of that.
-    pub(super) fn recover(&self, backlogs: Vec<Backlog>, attached: bool) -> Vec<Mutation> {
+    /// Restores the queue from its stored totals, and returns the mutations that recovery makes.
+    /// `attached` says that it had a consumer when the router stopped.
+    fn recover(&self, backlogs: Vec<Backlog>, attached: bool) -> Vec<Mutation> {
         let mut state = self.state.lock();
         let mut mutations = Vec::new();
         for mut backlog in backlogs {
             if backlog.class.persistent {
                 if attached {
-                    let most = if self.is_all_doubtful_after_a_crash() {
+                    let most = if self.is_all_in_doubt_after_a_crash() {
                         u64::MAX
                     } else {
                         MAX_UNACKNOWLEDGED
                     };
-                    backlog.doubtful = backlog.doubtful.max(most).min(backlog.tally.count);
+                    backlog.in_doubt = backlog.in_doubt.max(most).min(backlog.tally.count);
+                }
+                if backlog.in_doubt > 0 {
+                    state.note_lost_consumer();
                 }
                 state.waiting += backlog.tally;
-                state.band(backlog.class).recover(&backlog);
+                state.subqueue(backlog.class).recover(&backlog);
             } else {
-                // Its consumer may have had it already, and it must arrive at most once.
+                // A non-persistent message arrives at most once, and a consumer may have had this
+                // one.
                 self.count_drops(DropReason::Restart, backlog.tally.count);
                 mutations.push(Mutation::Discard(self.id, backlog.class));
             }
@@ -251,37 +198,43 @@ impl Queue {
         self.state.lock().closed.is_some()
     }
 
-    /// Selectors reach past its front.
-    fn is_all_doubtful_after_a_crash(&self) -> bool {
-        matches!(self.kind, QueueKind::Named(_) | QueueKind::DeadLetters)
+    /// Whether a message that has been sent no longer expires. MQTT finishes an exchange that it
+    /// has begun, however late.
+    fn finishes_deliveries(&self) -> bool {
+        matches!(self.kind, QueueKind::Session { .. })
+    }
+
+    fn storage(&self) -> Storage<'_> {
+        Storage {
+            context: &self.context,
+            queue: self.id,
+            finishes_deliveries: self.finishes_deliveries(),
+        }
     }
 
     pub fn is_lane(&self) -> bool {
         matches!(self.kind, QueueKind::Lane { .. })
     }
 
-    /// A lane's destination drops repeats itself, so only clients need telling of them.
+    /// Whether the store records what may have been delivered. A lane's destination recognises
+    /// repeats, but a move out of the lane must know which messages may be there already.
     fn marks_redeliveries(&self) -> bool {
-        self.is_stored() && !self.is_lane()
+        self.is_stored()
     }
 
-    pub fn stats(&self) -> QueueStats {
-        let state = self.state.lock();
-        let mut waiting = state.waiting;
-        waiting += state.reserved;
-        QueueStats {
-            waiting,
-            unacknowledged: state.unacknowledged(),
-            consumers: state.consumers(),
-            max_deliveries: state.limits.max_deliveries.filter(|_| self.has_dead_letters()),
-            enqueued: state.enqueued,
-            max_messages: state.limits.max_messages,
-            holds_back: state.pacing.held_root(),
-        }
+    fn set_paused(&self, is_paused: bool) {
+        let state = &mut *self.state.lock();
+        state.is_paused = is_paused;
+        state.choose_active();
+        // The backlog that a pause has built up must not stop the publishers when it ends.
+        state.pacing.allow_for(state.waiting);
+        self.let_publishers_go(state);
     }
 
+    /// Counts dropped copies for this queue and for the router. The first unusual one for each
+    /// reason is logged.
     pub fn count_drops(&self, reason: DropReason, count: u64) {
-        self.core.drops.add(reason, count);
+        self.context.drops.add(reason, count);
         let is_routine = matches!(
             reason,
             DropReason::Expired
@@ -289,48 +242,61 @@ impl Queue {
                 | DropReason::Offline
                 | DropReason::Purged
                 | DropReason::NotAuthorized
+                | DropReason::Duplicate
         );
         if self.drops.add(reason, count) && !is_routine {
             tracing::warn!(queue = ?self.name(), %reason, count, "dropping messages; further drops are counted, not logged");
         }
     }
 
-    /// Takes non-persistent messages into memory, or returns `false` and reserves for them, when
-    /// they must be spooled through the journal.
-    pub(super) fn offer(&self, class: Class, parcel: &Arc<Parcel>) -> bool {
+    /// Takes non-persistent messages into memory. If they must be spooled through the journal
+    /// instead, it reserves room for them and returns `false`.
+    pub(super) fn offer(&self, class: Class, batch: &Arc<BudgetedBatch>) -> bool {
         let mut state = self.state.lock();
         let may_cache = self.may_cache();
-        let band = state.band(class);
-        if !self.is_stored() || (may_cache && band.spooling == 0 && band.has_room_in_memory()) {
-            self.append(&mut state, class, None, parcel);
-        } else if self.core.store.has_room() {
-            band.spooling += 1;
-            state.reserved += parcel.tally();
+        let subqueue = state.subqueue(class);
+        if !self.is_stored()
+            || (may_cache && subqueue.spooling == 0 && subqueue.has_room_in_memory())
+        {
+            self.append(&mut state, class, None, batch);
+        } else if self.context.store.has_room() {
+            subqueue.spooling += 1;
+            state.reserved += batch.tally();
             return false;
         } else {
-            self.count_drops(DropReason::DiskFull, parcel.len().into());
+            self.count_drops(DropReason::DiskFull, batch.len().into());
         }
         true
     }
 
     /// Counts persistent messages towards the depth until the journal pushes them.
-    pub(super) fn reserve(&self, parcel: &Parcel) {
-        self.state.lock().reserved += parcel.tally();
+    pub(super) fn reserve(&self, batch: &BudgetedBatch) {
+        self.state.lock().reserved += batch.tally();
     }
 
-    /// Adds what was reserved, now that it is committed as the block `seq`.
-    pub(super) fn push(&self, class: Class, seq: Seq, parcel: &Arc<Parcel>) {
+    /// As [`Self::reserve`], for non-persistent messages that must not be delivered before a commit.
+    pub(super) fn reserve_non_persistent(&self, class: Class, batch: &BudgetedBatch) {
         let mut state = self.state.lock();
-        state.reserved -= parcel.tally();
+        state.subqueue(class).spooling += 1;
+        state.reserved += batch.tally();
+    }
+
+    /// Adds the messages that were reserved, now that they are committed as the block `seq`.
+    pub(super) fn push(&self, class: Class, seq: Seq, batch: &Arc<BudgetedBatch>) {
+        let mut state = self.state.lock();
+        state.reserved -= batch.tally();
         if !class.persistent {
-            let band = state.band(class);
-            band.spooling = band.spooling.saturating_sub(1);
+            let is_deleted = state.closed.is_some();
+            let subqueue = state.subqueue(class);
+            // Deleting the queue has reset the count.
+            debug_assert!(subqueue.spooling > 0 || is_deleted, "nothing was reserved");
+            subqueue.spooling = subqueue.spooling.saturating_sub(1);
         }
-        self.append(&mut state, class, self.is_stored().then_some(seq), parcel);
+        self.append(&mut state, class, self.is_stored().then_some(seq), batch);
     }
 
     fn may_cache(&self) -> bool {
-        self.has_consumers() && !self.core.budget.is_spent()
+        self.has_consumers() && !self.context.budget.is_exhausted()
     }
 
     fn append(
@@ -338,51 +304,76 @@ impl Queue {
         state: &mut State,
         class: Class,
         stored_as: Option<Seq>,
-        parcel: &Arc<Parcel>,
+        batch: &Arc<BudgetedBatch>,
     ) {
         if state.closed.is_some() {
-            return self.count_drops(DropReason::QueueDeleted, parcel.len().into());
+            return self.count_drops(DropReason::QueueDeleted, batch.len().into());
         }
-        state.waiting += parcel.tally();
-        state.enqueued += u64::from(parcel.len());
-        state.deal(parcel.len());
+        state.waiting += batch.tally();
+        state.enqueued += u64::from(batch.len());
+        // A group's messages are for its owner, whoever's turn it is.
+        if state.readers.len() > 1 && !batch.has_groups() {
+            state.deal(batch.len());
+        }
         let may_cache = self.may_cache();
-        let band = state.band(class);
+        let subqueue = state.subqueue(class);
         match stored_as {
-            Some(seq) if !(may_cache && band.has_room_in_memory()) => {
-                band.leave_on_disk(seq, parcel.tally());
-                self.core.next_expiry.fetch_min(parcel.earliest_expiry().0, Ordering::Relaxed);
+            Some(seq) if !(may_cache && subqueue.has_room_in_memory()) => {
+                subqueue.leave_on_disk(seq, batch.tally());
+                self.context.next_expiry.fetch_min(batch.earliest_expiry().0, Ordering::Relaxed);
             }
             _ => {
-                // Taken under the lock, so that numbers rise in the order of the queue.
-                let seq =
-                    stored_as.unwrap_or_else(|| self.core.store.journal().take_seqs(parcel.len()));
-                band.push_back(Run::new(seq, stored_as.is_some(), parcel.clone(), 0..parcel.len()));
-                state.note_expiry(parcel.earliest_expiry());
+                // The numbers are taken under the lock, so that they rise in the order of the
+                // queue.
+                let seq = stored_as
+                    .unwrap_or_else(|| self.context.store.journal().take_seqs(batch.len()));
+                let run = Run::new(seq, stored_as.is_some(), batch.clone(), 0..batch.len());
+                if batch.has_zero_lifetime && self.has_consumers() {
+                    run.with_grace_for_zero_lifetimes()
+                        .into_iter()
+                        .for_each(|run| subqueue.push_back(run));
+                } else {
+                    subqueue.push_back(run);
+                }
+                state.note_expiry(batch.earliest_expiry());
             }
         }
         state.wake_readers();
     }
 
+    /// The mutation that records, as the last consumer leaves, how many messages may have been
+    /// delivered.
     fn detached(&self, state: &State) -> Mutation {
         Mutation::Detach(
             self.id,
-            state.bands.iter().map(|band| (band.class, band.delivered_before())).collect(),
+            state
+                .subqueues
+                .iter()
+                .map(|subqueue| (subqueue.class, subqueue.delivered_before()))
+                .collect(),
         )
     }
 
-    /// Drops every message, here and in the store, and sends the consumers away.
-    pub(super) fn delete(&self, reason: Closed) -> Ticket {
+    /// Drops every message, in memory and in the store, and disconnects the consumers.
+    fn delete(&self, reason: Closed) -> Ticket {
         let mut state = self.state.lock();
-        self.count_drops(DropReason::QueueDeleted, state.waiting.count + state.unacknowledged());
+        // A `HeldDeliveries` accounts for its own messages.
+        let held = state.held - state.set_aside.iter().map(|(_, lease)| lease.count()).sum::<u64>();
+        let count = state.waiting.count + state.unacknowledged() - held;
+        self.count_drops(DropReason::QueueDeleted, count);
         state.readers.drain(..).for_each(|reader| reader.close(reason.clone()));
-        (state.bands, state.spent, state.waiting, state.held) = Default::default();
+        (state.subqueues, state.set_aside, state.waiting, state.dispatch) = Default::default();
+        state.held = held;
         self.connected.store(false, Ordering::Relaxed);
         state.closed = Some(reason);
         self.let_publishers_go(&mut state);
         match self.is_stored() {
             true => {
-                self.core.store.journal().submit([Mutation::DeleteQueue(self.id)], Pace::Prompt)
+                let failures = self.delete_failure_records(&state);
+                let any_depth = self.delete_any_depth_record();
+                let mutations =
+                    [Mutation::DeleteQueue(self.id)].into_iter().chain(failures).chain(any_depth);
+                self.context.store.journal().submit(mutations, Urgency::Immediate)
             }
             false => Ticket::default(),
         }

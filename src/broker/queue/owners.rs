@@ -1,34 +1,36 @@
-//! Whom a queue is for, which decides the topics that it is given.
+//! The clients that a queue is for. Their rights decide which topics the queue is given.
 
 use std::sync::Arc;
 
-use super::{Queue, QueueKind};
-use crate::access::{Identity, Rules};
+use super::Queue;
+use super::kind::QueueKind;
+use crate::access::{Durability, Identity, Rules};
 use crate::message::Message;
 use crate::names::ClientId;
 use crate::topic::{Topic, TopicBuf};
 
 impl Queue {
-    /// Of a group's members, the one that has been in it longest.
+    /// The queue's owner. For a shared group, it is the member that joined first.
     pub fn owner(&self) -> Arc<Identity> {
         self.owners.read().first().cloned().unwrap_or_default()
     }
 
-    /// In place of any that it has for the same client.
+    /// Adds an owner, or replaces the one that has the same client id.
     pub(in crate::broker) fn set_owner(&self, owner: Arc<Identity>) {
         let mut owners = self.owners.write();
-        match owners.iter_mut().find(|own| own.client == owner.client) {
-            Some(own) => *own = owner,
+        match owners.iter_mut().find(|existing| existing.client == owner.client) {
+            Some(existing) => *existing = owner,
             None => owners.push(owner),
         }
     }
 
     pub(in crate::broker) fn remove_owner(&self, client: &ClientId) {
-        self.owners.write().retain(|own| own.client != *client);
+        self.owners.write().retain(|existing| existing.client != *client);
     }
 
-    /// A stored queue that no user owns keeps every topic, for whichever user resumes it. `name`
-    /// is the message's topic, or one that its predicate has matched.
+    /// Whether any owner may read a message. `name` is the message's topic, or one that its
+    /// predicate has matched. A stored queue that no user owns keeps every topic, for whichever
+    /// user resumes it.
     pub(in crate::broker) fn is_entitled_to(
         &self,
         topic: Topic<'_>,
@@ -36,16 +38,17 @@ impl Queue {
         rules: &Rules,
     ) -> bool {
         let durable = self.is_stored() && !matches!(self.kind, QueueKind::Shared { .. });
+        let durability = if durable { Durability::Durable } else { Durability::NonDurable };
         !rules.are_enforced()
             || self.owners.read().iter().any(|owner| {
-                (self.is_stored() && !owner.proven)
-                    || rules.allows_receiving(owner, durable, topic, name)
+                (self.is_stored() && !owner.authenticated)
+                    || rules.allows_receiving(owner, durability, topic, name)
             })
     }
 
     /// Whether a message that one reader may not have is to stay for another.
     pub(super) fn keeps_for_others(&self, message: &Message<'_>) -> bool {
-        let (topic, rules) = (message.topic(), self.core.rules.get());
+        let (topic, rules) = (message.topic(), self.context.authorizer.rules());
         match self.kind {
             QueueKind::DeadLetters | QueueKind::Named(_) => true,
             QueueKind::Shared { .. } => {

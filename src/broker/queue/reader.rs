@@ -5,66 +5,148 @@ use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 use std::task::Waker;
 
-use super::Closed;
-use super::band::Run;
-use super::choice::Choice;
-use super::consumer::Delivery;
-use crate::broker::access::Screen;
-use crate::message::Class;
-use crate::store::{Journal, Tally, Ticket};
+use super::closed::Closed;
+use super::cursor::Cursor;
+use super::delivery::{Delivery, Tag};
+use super::groups::{GroupKey, ReaderNumber};
+use super::run::Run;
+use crate::broker::access::DeliveryCheck;
+use crate::message::{Class, Millis, Tally, Uptime};
+use crate::store::{Journal, Ticket};
 
-/// The most that a consumer holds, counting acknowledgements that are not on disk yet. It is also
-/// how many messages a crash can leave in doubt.
+/// The most messages that a consumer holds, counting those whose acknowledgements are not on disk
+/// yet. It is also how many messages a crash can leave in doubt.
 pub const MAX_UNACKNOWLEDGED: u64 = 32_768;
 const MAX_UNACKNOWLEDGED_BYTES: u64 = 16 << 20;
-/// In its place once the memory budget is spent.
-const SPARING_UNACKNOWLEDGED_BYTES: u64 = 256 << 10;
+/// Replaces the limit above while the memory budget is exhausted.
+const LOW_MEMORY_UNACKNOWLEDGED_BYTES: u64 = 256 << 10;
+/// An isolated consumer that settles nothing for this long is taken to acknowledge in batches.
+const ISOLATION_SECONDS: u8 = 5;
+/// The weight of the last second in a consumer's rate.
+const RATE_SMOOTHING: f32 = 0.4;
 
-/// Numbers a consumer's deliveries, from 1.
-pub type Tag = u64;
+/// Identifies a reader by its address. Once the reader is disconnected, it holds the reason.
+pub type ReaderId = Arc<OnceLock<Closed>>;
 
+/// Whether a reader is kept from holding other messages beside a suspect on its last attempt.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Isolation {
+    Off,
+    /// The reader gets no message until it has settled all that it holds.
+    On {
+        seconds: u8,
+    },
+    /// The reader acknowledges only in batches, so isolating it would make it wait for ever.
+    Impossible,
+}
+
+/// Messages that a reader has been sent and has not settled.
 #[derive(Debug)]
 pub struct Lease {
     /// The tag of the run's first message.
     pub tag: Tag,
     pub class: Class,
     pub run: Run,
+    /// The group that counts these messages as out.
+    pub group: Option<GroupKey>,
+    pub sent: Millis,
 }
 
+impl Lease {
+    /// For messages that have been taken out of their subqueue, and not by a consumer.
+    pub fn of(class: Class, run: Run) -> Self {
+        Self { tag: 0, class, run, group: None, sent: Millis(0) }
+    }
+
+    pub fn count(&self) -> u64 {
+        self.run.tally().count
+    }
+
+    /// Keeps the first `count` messages and returns the others, if there are any.
+    pub fn split_off(&mut self, count: u32) -> Option<Self> {
+        let run = self.run.split_off(count)?;
+        Some(Self { tag: self.tag + u64::from(count), run, ..*self })
+    }
+}
+
+/// What is kept of a reader whose queue has an `ack-timeout`. `timers.rs` uses it.
+#[derive(Debug, Default)]
+pub struct AckWatch {
+    /// The oldest unsettled delivery when the clock was started, and that time.
+    pub started: Option<(Tag, Uptime)>,
+    /// The reader's `next_tag` and `settled` at that time.
+    pub at_start: (Tag, u64),
+    /// One past the highest tag that the consumer has settled.
+    pub settled_below: Tag,
+    /// The deliveries that were taken back all lie below this tag.
+    pub revoked_below: Tag,
+    /// Until then, or until it settles something, the reader gives way to other consumers.
+    pub suspended_until: Option<Uptime>,
+}
+
+/// The queue's side of one consumer or browser.
 #[derive(Debug)]
 pub struct Reader {
-    /// Shared with its `Consumer`, which it also identifies.
-    pub closed: Arc<OnceLock<Closed>>,
+    /// Shared with its `Consumer`.
+    pub closed: ReaderId,
+    pub number: ReaderNumber,
+    /// It gets no messages for now. [`State::choose_active`](super::state::State::choose_active)
+    /// decides that.
+    pub is_inactive: bool,
+    /// Its client has stopped reading.
+    pub is_frozen: bool,
     pub credit: u64,
-    /// Among several readers, how many of the waiting messages are its to take.
+    /// How many of the waiting messages are kept for this reader, when the queue has several.
     pub dealt: u64,
     pub leased: Tally,
+    /// How many of its messages are in a `HeldDeliveries`.
+    pub held: u64,
+    isolation: Isolation,
     pub waker: Option<Waker>,
-    /// A lane has none.
-    pub screen: Option<Arc<Screen>>,
-    pub choice: Option<Box<Choice>>,
-    /// A browser's leases are of copies.
+    /// The access check on each delivery. A lane has none.
+    pub check: Option<Arc<DeliveryCheck>>,
+    pub cursor: Option<Box<Cursor>>,
+    /// Whether the reader is a browser, whose leases are of copies.
     pub browses: bool,
-    pub is_exhausted: bool,
+    pub found_nothing: bool,
+    /// It has lost groups by leaving their messages waiting, and has not asked for any since.
+    pub neglects_groups: bool,
+    pub ack_watch: Option<Box<AckWatch>>,
+    /// How many messages it has settled.
+    pub settled: u64,
+    /// How many messages it settles in a second, smoothed over the last few.
+    pub rate: f32,
+    /// Its `next_tag` and `settled` at the last tick.
+    at_tick: (Tag, u64),
     leases: VecDeque<Lease>,
-    next_tag: Tag,
+    pub next_tag: Tag,
     /// Acknowledgements in the journal, and how many messages each is for.
     unsynced: VecDeque<(Ticket, u64)>,
     unsynced_count: u64,
 }
 
 impl Reader {
-    pub fn new(choice: Option<Box<Choice>>) -> Self {
+    pub fn new(cursor: Option<Box<Cursor>>) -> Self {
         Self {
-            browses: choice.as_ref().is_some_and(|own| own.browses),
-            choice,
-            is_exhausted: false,
+            browses: cursor.as_ref().is_some_and(|cursor| cursor.browses),
+            cursor,
+            found_nothing: false,
             closed: Arc::default(),
+            number: 0,
+            is_inactive: false,
+            is_frozen: false,
+            neglects_groups: false,
+            ack_watch: None,
+            settled: 0,
+            rate: 0.0,
+            at_tick: (1, 0),
             credit: 0,
             dealt: 0,
             leased: Tally::default(),
+            held: 0,
+            isolation: Isolation::Off,
             waker: None,
-            screen: None,
+            check: None,
             leases: VecDeque::new(),
             next_tag: 1,
             unsynced: VecDeque::new(),
@@ -72,32 +154,104 @@ impl Reader {
         }
     }
 
-    /// How many more messages it will take without being heard from.
+    pub fn holds_any(&self) -> bool {
+        self.leased.count + self.held > 0
+    }
+
+    pub fn oldest_lease(&self) -> Option<&Lease> {
+        self.leases.front()
+    }
+
+    pub fn is_suspended(&self) -> bool {
+        self.ack_watch.as_ref().is_some_and(|watch| watch.suspended_until.is_some())
+    }
+
+    /// Whether it may be given a group that another reader has found.
+    pub fn wants_new_groups(&self) -> bool {
+        self.is_getting_all() && !self.neglects_groups && self.prefetch() > 0
+    }
+
+    fn is_getting_all(&self) -> bool {
+        !self.browses && self.cursor.as_ref().is_none_or(|cursor| !cursor.is_selective())
+    }
+
+    /// Whether it is working through the queue, and so will come to each of its groups' messages.
+    pub fn is_getting_on(&self) -> bool {
+        self.is_getting_all() && self.next_tag > self.at_tick.0
+    }
+
+    pub fn is_isolated(&self) -> bool {
+        matches!(self.isolation, Isolation::On { .. }) && self.holds_any()
+    }
+
+    /// Stops deliveries until the reader has settled all that it holds. Returns `false` for a
+    /// reader that acknowledges in batches.
+    pub fn isolate(&mut self) -> bool {
+        if self.isolation != Isolation::Impossible {
+            self.isolation = Isolation::On { seconds: 0 };
+        }
+        self.isolation != Isolation::Impossible
+    }
+
+    /// To be called before the reader is given more messages.
+    fn end_isolation_if_done(&mut self) {
+        if matches!(self.isolation, Isolation::On { .. }) && !self.holds_any() {
+            self.isolation = Isolation::Off;
+        }
+    }
+
+    /// To be called once a second.
+    pub fn tick(&mut self) {
+        let (_, before) = std::mem::replace(&mut self.at_tick, (self.next_tag, self.settled));
+        self.rate += ((self.settled - before) as f32 - self.rate) * RATE_SMOOTHING;
+        self.end_isolation_if_done();
+        match &mut self.isolation {
+            Isolation::On { seconds: ISOLATION_SECONDS.. } => {
+                self.isolation = Isolation::Impossible;
+                self.wake_if_it_has_room();
+            }
+            Isolation::On { seconds } => *seconds += 1,
+            _ => {}
+        }
+    }
+
+    /// How many more messages the reader can be sent before it has to acknowledge or give credit.
     pub fn prefetch(&self) -> u64 {
-        let room = self.leased.bytes < MAX_UNACKNOWLEDGED_BYTES;
+        let room = self.leased.bytes < MAX_UNACKNOWLEDGED_BYTES
+            && !self.is_isolated()
+            && !self.is_inactive;
         if room { self.credit.min(MAX_UNACKNOWLEDGED.saturating_sub(self.leased.count)) } else { 0 }
     }
 
-    /// What it can be sent now. If the journal is what it waits for, that wakes it.
+    /// How much the reader can be sent now. If that is limited by acknowledgements that are not on
+    /// disk yet, `waker` is woken when they are.
     pub fn allowance(
         &mut self,
         journal: &Journal,
         held: u64,
-        sparing: bool,
+        is_short_of_memory: bool,
         waker: &Waker,
     ) -> Tally {
         while let Some(&(ticket, count)) = self.unsynced.front() {
-            let crowded = held + self.leased.count + self.unsynced_count > MAX_UNACKNOWLEDGED / 2;
+            let is_near_limit =
+                held + self.leased.count + self.unsynced_count > MAX_UNACKNOWLEDGED / 2;
             if !(journal.is_committed(ticket)
-                || crowded && journal.poll(ticket, waker) == Ok(()).into())
+                || is_near_limit && journal.poll(ticket, waker) == Ok(()).into())
             {
                 break;
             }
             self.unsynced_count -= count;
             self.unsynced.pop_front();
         }
-        let max_bytes =
-            if sparing { SPARING_UNACKNOWLEDGED_BYTES } else { MAX_UNACKNOWLEDGED_BYTES };
+        self.end_isolation_if_done();
+        if self.is_isolated() || self.is_inactive {
+            return Tally::default();
+        }
+        let max_bytes = if is_short_of_memory {
+            LOW_MEMORY_UNACKNOWLEDGED_BYTES
+        } else {
+            MAX_UNACKNOWLEDGED_BYTES
+        };
         Tally {
             count: self.credit.min(
                 MAX_UNACKNOWLEDGED.saturating_sub(held + self.leased.count + self.unsynced_count),
@@ -107,7 +261,9 @@ impl Reader {
     }
 
     pub fn forget_synced(&mut self, journal: &Journal) {
-        while let Some((_, count)) = self.unsynced.pop_front_if(|own| journal.is_committed(own.0)) {
+        while let Some((_, count)) =
+            self.unsynced.pop_front_if(|(ticket, _)| journal.is_committed(*ticket))
+        {
             self.unsynced_count -= count;
         }
     }
@@ -130,24 +286,25 @@ impl Reader {
         self.waker.into_iter().for_each(Waker::wake);
     }
 
-    /// `None` for a run that is not loaded.
-    pub fn lease(&mut self, class: Class, mut run: Run) -> Option<Delivery> {
+    /// Hands a loaded run to the reader, and uses up credit for it.
+    pub fn lease(&mut self, mut lease: Lease) -> Delivery {
+        let (class, run) = (lease.class, &mut lease.run);
         let (tag, tally, range) = (self.next_tag, run.tally(), run.range.clone());
         let delivery = Delivery {
             first_tag: tag,
             first_seq: run.first_seq(),
             class,
-            redeliveries: run.deliveries,
-            parcel: run.parcel.clone()?,
+            redeliveries: run.attempts.deliveries,
+            batch: run.batch.clone().expect("only a loaded run is delivered"),
             range,
         };
-        run.deliveries = run.deliveries.saturating_add(1);
+        run.attempts.deliveries = run.attempts.deliveries.saturating_add(1);
         self.next_tag += tally.count;
         self.credit -= tally.count;
         self.dealt = self.dealt.saturating_sub(tally.count);
         self.leased += tally;
-        self.leases.push_back(Lease { tag, class, run });
-        Some(delivery)
+        self.leases.push_back(Lease { tag, ..lease });
+        delivery
     }
 
     /// Moves the leases with those tags to `ended`.
@@ -164,11 +321,9 @@ impl Reader {
     fn cut_at(&mut self, tag: Tag) -> usize {
         let index = self.leases.partition_point(|lease| lease.tag < tag);
         if let Some(before) = index.checked_sub(1).map(|index| &mut self.leases[index])
-            && let Some(run) =
-                before.run.split_off((tag - before.tag).try_into().unwrap_or(u32::MAX))
+            && let Some(rest) = before.split_off((tag - before.tag).try_into().unwrap_or(u32::MAX))
         {
-            let class = before.class;
-            self.leases.insert(index, Lease { tag, class, run });
+            self.leases.insert(index, rest);
         }
         index
     }

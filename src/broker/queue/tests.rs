@@ -6,10 +6,11 @@ use std::task::{Poll, Waker};
 use proptest::collection::vec;
 use proptest::prelude::*;
 
+use crate::broker::client::Subscriber;
 use crate::broker::testing::*;
-use crate::broker::{DropReason, Subscriber, Tag};
-use crate::message::{Class, Millis};
-use crate::store::{Space, Tally};
+use crate::broker::{DropReason, Tag};
+use crate::message::{Class, Millis, Now, Tally};
+use crate::store::Space;
 use crate::testing::seeded;
 
 #[derive(Clone, Debug)]
@@ -46,7 +47,7 @@ struct Modelled {
 }
 
 struct Run {
-    bench: Bench,
+    bench: TestBroker,
     subscriber: Option<Subscriber>,
     /// By number, so in the order of publication.
     waiting: BTreeMap<u32, Modelled>,
@@ -78,16 +79,16 @@ impl Run {
             Step::Wait(ms) => {
                 self.bench.now.0 += ms;
                 self.marks_are_exact = false;
-                self.bench.broker.upkeep(self.bench.now).unwrap();
+                self.bench.broker.upkeep(Now::at(self.bench.now)).unwrap();
             }
             Step::Crash => {
                 self.bench.commit();
                 self.bench.crash();
                 self.detach();
                 self.waiting.retain(|_, message| message.class.persistent);
-                let stats = self.bench.broker.queues()[0].stats();
+                let stats = self.bench.broker.queues.all()[0].stats();
                 self.entered =
-                    stats.waiting.count + self.bench.broker.drops().get(DropReason::Restart);
+                    stats.waiting.count + self.bench.broker.queues.drops().get(DropReason::Restart);
                 (self.acknowledged, self.marks_are_exact) = (0, false);
             }
         }
@@ -169,7 +170,7 @@ proptest! {
     #![proptest_config(seeded(600))]
     #[test]
     fn a_durable_behaves_as_a_sorted_list_and_leaves_nothing_behind(steps in steps()) {
-        let bench = Bench::new("");
+        let bench = TestBroker::new("");
         drop(bench.durable("d", "t.mine"));
         let (waiting, leased) = Default::default();
         let mut run = Run { bench, subscriber: None, waiting, leased, next_number: 0, marks_are_exact: true, entered: 0, acknowledged: 0 };
@@ -180,11 +181,11 @@ proptest! {
         run.subscriber.as_ref().unwrap().ack(std::iter::once(0..Tag::MAX)).unwrap();
         run.bench.tidy_up();
 
-        let dropped: u64 = run.bench.broker.drops().by_name().map(|(_, count)| count).sum();
+        let dropped: u64 = run.bench.broker.queues.drops().by_name().map(|(_, count)| count).sum();
         prop_assert_eq!(run.entered, run.acknowledged + dropped);
         prop_assert_eq!(run.bench.broker.store().stored_bytes(), Ok(0));
-        prop_assert_eq!(run.bench.broker.memory_used_bytes(), 0);
-        for space in [Space::Entry, Space::Block, Space::Holders, Space::Expiry, Space::Garbage] {
+        prop_assert_eq!(run.bench.broker.queues.memory_used_bytes(), 0);
+        for space in [Space::Entry, Space::Block, Space::BlockRefs, Space::Expiry, Space::Garbage] {
             prop_assert_eq!(run.bench.disk.count(space), 0, "{:?}", space);
         }
     }

@@ -4,39 +4,30 @@ use std::task::Waker;
 
 use crate::broker::testing::*;
 use crate::broker::*;
-use crate::message::{Batch, Draft, Millis};
+use crate::message::{Batch, MessageDraft, Millis};
 use crate::names::RouterName;
 use crate::topic::{Pattern, TopicBuf};
 
 /// Every queue has room for two messages.
-fn limited(topics: &str) -> Bench {
-    Bench::new(&format!(
+fn limited(topics: &str) -> TestBroker {
+    TestBroker::new(&format!(
         "<swiftlet name='sys$topicmanager'><topics>{topics}</topics></swiftlet><swiftlet name='sys$queuemanager'><queue-controllers>\
          <queue-controller name='a' predicate='%' max-messages='2'/><queue-controller name='roomy' predicate='none' max-messages='4'/>\
          </queue-controllers></swiftlet>"
     ))
 }
 
-fn with_policy(attributes: &str) -> Bench {
-    Bench::new(&format!(
+fn with_policy(attributes: &str) -> TestBroker {
+    TestBroker::new(&format!(
         "<swiftlet name='sys$topicmanager'><topic-policies><topic-policy name='P' topic='t*' client-id='*' action-list='Publish,Subscribe' {attributes}/></topic-policies></swiftlet>"
     ))
 }
 
-fn forward(bench: &Bench, topic: &str) {
+fn forward(bench: &TestBroker, topic: &str) {
     let (topic, body) = (TopicBuf::dotted(topic).unwrap(), 9u32.to_be_bytes());
-    let publication = Publication::forwarded(
-        &bench.broker,
-        [Batch::from(&Draft::new(topic.as_topic(), PERSISTENT, &body))],
-    );
-    assert!(
-        bench
-            .broker
-            .forwarder(RouterName::default())
-            .publish_now(&publication, |_| Vec::new())
-            .refusals
-            .is_empty()
-    );
+    let mut forwarder = bench.broker.pipeline.forwarder(RouterName::default());
+    let batch = Batch::from(&MessageDraft::new(topic.as_topic(), PERSISTENT, &body));
+    assert!(forwarder.publish_now(&forwarder.forwarded([batch])).refusals.is_empty());
     bench.commit();
 }
 
@@ -80,7 +71,11 @@ fn each_topic_of_one_batch_has_its_own_delivery_attribute() {
         ))
         .unwrap();
     assert_eq!(
-        receipt.refusals.iter().flat_map(|own| own.positions.positions()).collect::<Vec<_>>(),
+        receipt
+            .refusals
+            .iter()
+            .flat_map(|refusal| refusal.positions.positions())
+            .collect::<Vec<_>>(),
         [3]
     );
 }
@@ -92,7 +87,10 @@ fn usedlq_decides_whether_a_forwarded_copy_with_no_room_is_kept() {
         let full = bench.durable("d", "t");
         (0..3).for_each(|_| forward(&bench, "t"));
         assert_eq!(full.queue().drops().get(reason), 1);
-        assert_eq!(bench.broker.dead_letters().stats().depth(), u64::from(value == "YES"));
+        assert_eq!(
+            bench.broker.named_queues.dead_letters().stats().depth(),
+            u64::from(value == "YES")
+        );
     }
 }
 
@@ -112,7 +110,7 @@ fn a_blocked_subtree_is_hidden_from_less_specific_subscriptions_only() {
     bench.publish("t.secret.x", PERSISTENT, 0..1);
     bench.publish("t.open", PERSISTENT, 1..2);
     assert_eq!(
-        subscribers.map(|own| bench.drain(&own)),
+        subscribers.map(|subscriber| bench.drain(&subscriber)),
         [vec![1], vec![1], vec![], vec![0], vec![0]]
     );
 }
@@ -126,11 +124,12 @@ fn scopes_and_proxysub_decide_what_other_routers_are_told_and_sent() {
     let announced = || {
         bench
             .broker
-            .take_news(Waker::noop())
+            .events
+            .take(Waker::noop())
             .interest
             .into_values()
-            .flat_map(|own| own.into_keys())
-            .map(|own| own.to_string())
+            .flat_map(|patterns| patterns.into_keys())
+            .map(|pattern| pattern.to_string())
             .collect::<Vec<_>>()
     };
     assert_eq!(announced(), ["forced"]);
@@ -139,17 +138,17 @@ fn scopes_and_proxysub_decide_what_other_routers_are_told_and_sent() {
     assert_eq!(bench.drain(&local), [0]);
 
     let interest = [(Pattern::any_root(), Some(true))].into();
-    bench.broker.apply_announcement(
+    bench.broker.remote.apply_announcement(
         &RouterName::default(),
         RemoteUpdate { full: Some(Default::default()), interest, ..Default::default() },
     );
     bench.publish("out.x", PERSISTENT, 0..1);
-    assert!(!bench.broker.queues().iter().any(|queue| queue.is_lane()));
+    assert!(!bench.broker.queues.all().iter().any(|queue| queue.is_lane()));
 
     bench.broker.configure(config(""));
     assert_eq!(announced(), ["in.x"]);
     bench.publish("out.x", PERSISTENT, 0..1);
-    assert!(bench.broker.queues().iter().any(|queue| queue.is_lane()));
+    assert!(bench.broker.queues.all().iter().any(|queue| queue.is_lane()));
 }
 
 #[test]
@@ -169,7 +168,7 @@ fn discard_old_messages_trims_a_twentieth_on_disk_too() {
     drop(bench.durable("d", "t"));
     (0..10).for_each(|tens| _ = bench.publish("t", PERSISTENT, tens * 10..tens * 10 + 10));
     assert_eq!(bench.publish("t", PERSISTENT, 100..101), [0u32; 0]);
-    assert_eq!(bench.broker.drops().get(DropReason::DiscardedOld), 5);
+    assert_eq!(bench.broker.queues.drops().get(DropReason::DiscardedOld), 5);
     bench.commit();
     bench.crash();
     assert_eq!(bench.drain(&bench.durable("d", "t")), Vec::from_iter(5..101));

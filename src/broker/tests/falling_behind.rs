@@ -1,5 +1,6 @@
 use std::task::{Poll, Waker};
 
+use crate::broker::client::*;
 use crate::broker::testing::*;
 use crate::broker::*;
 use crate::names::RouterName;
@@ -21,24 +22,25 @@ fn condition(attributes: &str) -> String {
     format!("<swiftlet name='sys$topicmanager'>{condition}{statics}</swiftlet>")
 }
 
-fn is_held(bench: &Bench, topic: &str) -> bool {
+fn is_held(bench: &TestBroker, topic: &str) -> bool {
     let held = bench.offer(&bench.numbered(topic, NON_PERSISTENT, 0..1)).is_none();
     bench.commit();
     held
 }
 
-fn waiting(bench: &Bench, queue: &str) -> Option<u64> {
+fn waiting(bench: &TestBroker, queue: &str) -> Option<u64> {
     bench
         .broker
-        .queues()
+        .queues
+        .all()
         .iter()
-        .find(|own| own.name() == queue)
+        .find(|found| found.name() == queue)
         .map(|queue| queue.stats().waiting.count)
 }
 
 #[test]
 fn a_connected_subscriber_paces_its_own_root_and_an_offline_one_nobody() {
-    let bench = Bench::new("");
+    let bench = TestBroker::new("");
     let subscriber = bench.durable("d", "t");
     (0..10).for_each(|_| _ = bench.publish("t", PERSISTENT, 0..1000));
     assert!(is_held(&bench, "t") && !is_held(&bench, "other"));
@@ -51,7 +53,7 @@ fn a_connected_subscriber_paces_its_own_root_and_an_offline_one_nobody() {
 
 #[test]
 fn a_consumer_with_a_backlog_paces_publishers_and_still_catches_up() {
-    let bench = Bench::new(&controller("predicate='%' flowcontrol-start-queuesize='100'"));
+    let bench = TestBroker::new(&controller("predicate='%' flowcontrol-start-queuesize='100'"));
     drop(bench.durable("d", "t"));
     bench.publish("t", PERSISTENT, 0..1000);
     let subscriber = bench.durable("d", "t");
@@ -62,13 +64,13 @@ fn a_consumer_with_a_backlog_paces_publishers_and_still_catches_up() {
 
 #[test]
 fn a_spent_memory_budget_holds_publishers_back_early() {
-    let bench = Bench::new("<swiftlet name='sys$queuemanager' memory-budget-mb='1'/>");
+    let bench = TestBroker::new("<swiftlet name='sys$queuemanager' memory-budget-mb='1'/>");
     let topics: Vec<String> = (0..20).map(|root| format!("t{root}")).collect();
     let _stalled: Vec<_> = topics.iter().map(|topic| bench.subscribe(topic, "")).collect();
     for topic in topics.iter().cycle().take(2000) {
         bench.offer(&bench.numbered(topic, NON_PERSISTENT, 0..100));
     }
-    assert!(bench.broker.memory_used_bytes().abs_diff(1 << 20) < 10_000);
+    assert!(bench.broker.queues.memory_used_bytes().abs_diff(1 << 20) < 10_000);
 }
 
 #[test]
@@ -77,7 +79,7 @@ fn without_flow_control_durables_spool_and_non_durables_lose_the_overflow() {
     let topics =
         format!("<swiftlet name='sys$topicmanager' flowcontrol-enabled='false'>{roots}</swiftlet>");
     let bench =
-        Bench::new(&(topics + &controller("predicate='%' flowcontrol-start-queuesize='100'")));
+        TestBroker::new(&(topics + &controller("predicate='%' flowcontrol-start-queuesize='100'")));
     let (durable, non_durable, _paced) =
         (bench.durable("d", "t"), bench.subscribe("t", ""), bench.subscribe("paced", ""));
     (0..3).for_each(|round| _ = bench.publish("t", NON_PERSISTENT, round * 60..round * 60 + 60));
@@ -102,13 +104,13 @@ fn a_condition_covers_the_copies_that_its_mode_and_type_name() {
             10,
         ),
     ] {
-        let bench = Bench::new(&condition(attributes));
+        let bench = TestBroker::new(&condition(attributes));
         drop(bench.durable("d", "t"));
         assert_eq!(bench.publish("t.x", class, 0..25), [0; 0]);
         assert_eq!(waiting(&bench, "rt$far"), Some(remote), "{attributes}");
         assert!(bench.drain(&bench.durable("d", "t")).into_iter().eq(0..local), "{attributes}");
         assert_eq!(
-            bench.broker.drops().get(DropReason::SlowSubscriber),
+            bench.broker.queues.drops().get(DropReason::SlowSubscriber),
             50 - u64::from(local) - remote
         );
     }
@@ -120,7 +122,7 @@ fn each_flag_sends_away_its_own_kind_and_prefetch_is_not_depth() {
         ("disconnect-non-durable-subscriber", [true, false]),
         ("disconnect-delete-durable-subscriber", [false, true]),
     ] {
-        let bench = Bench::new(&condition(&format!("{flag}='true'")));
+        let bench = TestBroker::new(&condition(&format!("{flag}='true'")));
         let subscribers = [bench.subscribe("t", ""), bench.durable("d", "t")];
         subscribers.iter().for_each(|subscriber| subscriber.grant(5));
         drop(bench.durable("offline", "t"));
@@ -140,7 +142,7 @@ fn each_flag_sends_away_its_own_kind_and_prefetch_is_not_depth() {
 
 #[test]
 fn a_full_durable_refuses_a_persistent_message_for_everyone_and_only_misses_another() {
-    let bench = Bench::new(&controller("predicate='c$small' max-messages='3'"));
+    let bench = TestBroker::new(&controller("predicate='c$small' max-messages='3'"));
     drop(bench.durable("small", "t.a"));
     let roomy = bench.durable("roomy", "t");
     assert_eq!(bench.publish("t.a", PERSISTENT, 0..5), [3, 4]);
@@ -148,12 +150,12 @@ fn a_full_durable_refuses_a_persistent_message_for_everyone_and_only_misses_anot
     assert_eq!(bench.publish("t.a", NON_PERSISTENT, 6..7), [0; 0]);
     assert_eq!(bench.drain(&roomy), [0, 1, 2, 5, 6]);
     assert_eq!(bench.drain(&bench.durable("small", "t.a")), [0, 1, 2]);
-    assert_eq!(bench.broker.drops().get(DropReason::QueueFull), 1);
+    assert_eq!(bench.broker.queues.drops().get(DropReason::QueueFull), 1);
 }
 
 #[test]
 fn a_limit_counts_what_is_still_in_the_journal() {
-    let bench = Bench::new(&controller("predicate='%' max-messages='3'"));
+    let bench = TestBroker::new(&controller("predicate='%' max-messages='3'"));
     drop(bench.durable("d", "t"));
     bench.offer(&bench.numbered("t", PERSISTENT, 0..2));
     assert_eq!(bench.publish("t", PERSISTENT, 2..4), [1]);
@@ -161,12 +163,10 @@ fn a_limit_counts_what_is_still_in_the_journal() {
 
 #[test]
 fn a_forwarded_message_with_no_room_goes_to_the_dead_letter_queue() {
-    let mut bench = Bench::new(&controller("predicate='%' max-messages='2'"));
+    let mut bench = TestBroker::new(&controller("predicate='%' max-messages='2'"));
     drop(bench.durable("d", "t"));
-    let mut forwarder = bench.broker.forwarder(RouterName::new("far").unwrap());
-    let receipt =
-        forwarder
-            .poll_publish(&bench.numbered("t", PERSISTENT, 0..6), Waker::noop(), |_| Vec::new());
+    let mut forwarder = bench.broker.pipeline.forwarder(RouterName::new("far").unwrap());
+    let receipt = forwarder.poll_publish(&bench.numbered("t", PERSISTENT, 0..6), Waker::noop());
     assert!(matches!(receipt, Poll::Ready(receipt) if receipt.refusals.is_empty()));
     bench.commit();
     bench.crash();
@@ -175,7 +175,13 @@ fn a_forwarded_message_with_no_room_goes_to_the_dead_letter_queue() {
         bench.drain(
             &bench
                 .broker
-                .consume_queue(Default::default(), DEAD_LETTER_QUEUE, None, false)
+                .clients
+                .consume_queue(
+                    Default::default(),
+                    crate::names::DEAD_LETTER_QUEUE,
+                    None,
+                    ReadMode::Consume
+                )
                 .unwrap()
         ),
         [2, 3, 4, 5]

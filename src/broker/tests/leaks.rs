@@ -12,10 +12,11 @@ use rand::{RngExt, SeedableRng};
 use crate::access::{
     Authority, Catalog, Entity, Identity, ObjectType, Profile, Rights, TopicObject,
 };
+use crate::broker::client::*;
 use crate::broker::testing::*;
 use crate::broker::*;
 use crate::config::Protocol;
-use crate::message::{Draft, Field};
+use crate::message::{Field, MessageDraft, Now};
 use crate::topic::{Pattern, TopicBuf};
 
 const USERS: [(&str, &str); 3] = [("a", "red"), ("b", "red"), ("c", "blue")];
@@ -37,20 +38,20 @@ fn is_at_or_below(topic: &str, node: &str) -> bool {
 }
 
 /// Each rule is for an entity and a topic, and for publishing or for reading.
-type Rule = (&'static str, String, bool);
+type OverflowRule = (&'static str, String, bool);
 
 #[derive(Debug)]
 struct Model {
-    grants: Vec<Rule>,
-    authorities: Vec<Rule>,
-    denials: Vec<Rule>,
+    grants: Vec<OverflowRule>,
+    authorities: Vec<OverflowRule>,
+    denials: Vec<OverflowRule>,
     /// For what lies below the topic and then below the user's name.
-    policies: Vec<Rule>,
+    policies: Vec<OverflowRule>,
 }
 
 impl Model {
     fn new(random: &mut StdRng) -> Self {
-        let mut rules = |count, entities: &[&'static str]| -> Vec<Rule> {
+        let mut rules = |count, entities: &[&'static str]| -> Vec<OverflowRule> {
             (0..count)
                 .map(|_| (*entities.choose(random).unwrap(), topic(random), random.random()))
                 .collect()
@@ -64,8 +65,8 @@ impl Model {
     }
 
     fn allows(&self, user: &str, publishes: bool, topic: &str) -> bool {
-        let group = USERS.iter().find(|own| own.0 == user).unwrap().1;
-        let any = |rules: &[Rule], covers: &dyn Fn(&str) -> bool| {
+        let group = USERS.iter().find(|(name, _)| *name == user).unwrap().1;
+        let any = |rules: &[OverflowRule], covers: &dyn Fn(&str) -> bool| {
             rules.iter().any(|(entity, node, kind)| {
                 [user, group, "public"].contains(entity) && *kind == publishes && covers(node)
             })
@@ -113,8 +114,8 @@ impl Model {
             for (denies, (name, node, publishes)) in self
                 .authorities
                 .iter()
-                .map(|own| (false, own))
-                .chain(self.denials.iter().map(|own| (true, own)))
+                .map(|record| (false, record))
+                .chain(self.denials.iter().map(|record| (true, record)))
             {
                 let (object, entity) = (
                     node.replace('/', "."),
@@ -131,7 +132,7 @@ impl Model {
                 match denies {
                     true => catalog.change_denials(&object, &[entity], right, Rights::NONE)?,
                     false => catalog.set_authority(Authority {
-                        of: ObjectType::TOPIC,
+                        object_type: ObjectType::TOPIC,
                         profile,
                         entity,
                         rights,
@@ -140,7 +141,7 @@ impl Model {
             }
             Ok::<(), crate::access::CatalogError>(())
         };
-        broker.change_catalog(fill).unwrap();
+        broker.catalog.change(fill).unwrap();
     }
 }
 
@@ -154,7 +155,7 @@ struct Client {
 }
 
 struct World {
-    bench: Bench,
+    bench: TestBroker,
     model: Model,
     random: StdRng,
     clients: BTreeMap<u8, Client>,
@@ -171,14 +172,14 @@ impl World {
             self.random.random_range(0..3)
         }]
         .0;
-        let entrance = Some((Protocol::Mqtt, "l".into()));
+        let listener = Some((Protocol::Mqtt, "l".into()));
         (
             user,
             Arc::new(Identity {
                 user: user.into(),
-                proven: true,
+                authenticated: true,
                 client: client(&id.to_string()),
-                entrance,
+                listener,
                 ..Identity::default()
             }),
         )
@@ -187,18 +188,20 @@ impl World {
     fn publish(&mut self) {
         let ((user, who), name) = (self.identity(0), topic(&mut self.random));
         let (broker, now) = (&self.bench.broker, self.bench.now);
-        let mut publisher = broker.publisher(who);
+        let mut publisher = broker.clients.publisher(who);
         let (mut builder, topic) =
-            (broker.publication_by(&publisher), TopicBuf::slashed(&name).unwrap());
+            (broker.clients.publication_by(&publisher), TopicBuf::slashed(&name).unwrap());
         let fields = Vec::from_iter(
-            self.random.random_bool(0.3).then(|| Field::Retain(broker.retain_stamp(now))),
+            self.random.random_bool(0.3).then(|| Field::Retain(broker.retained.next_stamp(now))),
         );
         builder.push(
-            &Draft { fields: &fields, ..Draft::new(topic.as_topic(), PERSISTENT, b"live") },
+            &MessageDraft {
+                fields: &fields,
+                ..MessageDraft::new(topic.as_topic(), PERSISTENT, b"live")
+            },
             now,
         );
-        let is_accepted =
-            publisher.publish_now(&builder.finish(), |_| Vec::new()).refusals.is_empty();
+        let is_accepted = publisher.publish_now(&builder.finish()).refusals.is_empty();
         assert_eq!(is_accepted, self.model.allows(user, true, &name), "{user} on {name}");
     }
 
@@ -209,10 +212,16 @@ impl World {
             crate::names::DurableName::new(who.client.clone(), "d").unwrap(),
             self.random.random_bool(0.6),
         );
-        let (kind, subscriber) = match (durable, broker.durable(&name)) {
-            (false, _) => ("wildcard", broker.subscribe(who, spec).ok()?),
-            (true, None) => ("durable", broker.subscribe_durable(who, name, Some(spec)).ok()?),
-            (true, Some(_)) => ("resumed", broker.subscribe_durable(who, name, None).ok()?),
+        let (kind, subscriber) = match (durable, broker.subscriptions.durables.get(&name)) {
+            (false, _) => ("wildcard", broker.clients.subscribe(who, spec).ok()?),
+            (true, None) => (
+                "durable",
+                broker.clients.subscribe_durable(who, name, Some(spec), Sharing::Exclusive).ok()?,
+            ),
+            (true, Some(_)) => (
+                "resumed",
+                broker.clients.subscribe_durable(who, name, None, Sharing::Exclusive).ok()?,
+            ),
         };
         subscriber.grant(10_000);
         Some(Client {
@@ -229,7 +238,7 @@ impl World {
             (self.identity(id), TopicBuf::slashed(&topic(&mut self.random)).unwrap());
         let will = self.random.random_bool(0.4).then(|| {
             Will::new(
-                &Draft::new(
+                &MessageDraft::new(
                     will_topic.as_topic(),
                     PERSISTENT,
                     format!("will of {user}").as_bytes(),
@@ -240,31 +249,34 @@ impl World {
         });
         let request = SessionRequest { identity, clean_start: false, expiry_seconds: 1000, will };
         let Poll::Ready(Ok(mut session)) =
-            self.bench.broker.poll_session(request, self.bench.now, Waker::noop())
+            self.bench.broker.clients.poll_session(request, Now::at(self.bench.now), Waker::noop())
         else {
             return None;
         };
         for _ in 0..3 {
             let filter = path(&mut self.random, &["a", "b", "a", "b", "+"], "/")
                 + if self.random.random() { "/#" } else { "" };
-            let (group, terms) = (
+            let (group, options) = (
                 self.random.random_bool(0.4).then(|| "g".into()),
-                Terms { qos: 1, ..Terms::default() },
+                FilterOptions { qos: 1, ..FilterOptions::default() },
             );
-            let feed = Feed {
+            let session_filter = SessionFilter {
                 group,
                 pattern: Pattern::filter(&filter).unwrap(),
                 no_local: false,
-                terms,
+                options,
                 replaying: false,
             };
-            if session.subscribe(feed.clone()).is_ok() {
-                session.replay(&mut Replay::new(feed.pattern, terms));
+            if session.subscribe(session_filter.clone()).is_ok() {
+                session.replay(&mut Replay::new(session_filter.pattern, options));
             }
         }
         let mut consumers = vec![("session", session.take_consumer()?)];
         consumers.extend(
-            session.feeds().iter().filter_map(|feed| Some(("shared", session.join(feed)?))),
+            session
+                .filters()
+                .iter()
+                .filter_map(|session_filter| Some(("shared", session.join_group(session_filter)?))),
         );
         consumers.iter().for_each(|(_, consumer)| consumer.grant(10_000));
         Some(Client { user, kind: "", subscriber: None, consumers, _session: Some(session) })
@@ -273,10 +285,9 @@ impl World {
     /// A will must obey the rules of the moment at which it is published.
     fn disconnect(&mut self, id: u8) {
         let Some(client) = self.clients.remove(&id) else { return };
-        let watcher =
-            self.bench.broker.create_queue(QueueKind::DeadLetters, Some(Arc::default()), None);
-        let everything = Subscription::new(spec("%", ""), watcher.clone(), None);
-        self.bench.broker.connect(&everything);
+        let watcher = self.bench.broker.queues.create(QueueKind::DeadLetters, Some(Arc::default()));
+        let everything = Subscription::new(spec("%", ""), watcher.clone());
+        let everything = self.bench.broker.subscriptions.index.insert(everything);
         let user = client.user;
         drop(client);
         for delivery in self.bench.take(&watcher.attach(), 10) {
@@ -289,16 +300,16 @@ impl World {
                 "the will of {user}"
             );
         }
-        self.bench.broker.disconnect(&everything, false);
-        self.bench.broker.delete_queue(&watcher, Closed::Deleted);
+        self.bench.broker.subscriptions.index.remove(&everything);
+        self.bench.broker.queues.delete(&watcher, Closed::Deleted);
     }
 
     fn read(&mut self, id: u8) {
         let Some(client) = self.clients.get(&id) else { return };
         self.bench.commit();
-        let own = client.subscriber.iter().map(|subscriber| (client.kind, &**subscriber));
+        let direct = client.subscriber.iter().map(|subscriber| (client.kind, &**subscriber));
         for (kind, consumer) in
-            own.chain(client.consumers.iter().map(|(kind, consumer)| (*kind, consumer)))
+            direct.chain(client.consumers.iter().map(|(kind, consumer)| (*kind, consumer)))
         {
             let Poll::Ready(Ok(deliveries)) =
                 consumer.poll_take(EVERYTHING, self.bench.now, Waker::noop())
@@ -359,7 +370,7 @@ fn no_subscriber_gets_a_topic_that_it_may_not_read() {
     for seed in 0..150 {
         let mut random = StdRng::seed_from_u64(seed);
         let mut world = World {
-            bench: Bench::new(""),
+            bench: TestBroker::new(""),
             model: Model::new(&mut random),
             random,
             clients: BTreeMap::new(),

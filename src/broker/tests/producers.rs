@@ -1,11 +1,11 @@
 use std::task::{Poll, Waker};
 
+use crate::broker::client::*;
 use crate::broker::testing::*;
-use crate::broker::*;
 use crate::store::Space;
 
 fn publish(
-    bench: &Bench,
+    bench: &TestBroker,
     producer: &mut Producer,
     first: u32,
     topic: &str,
@@ -19,13 +19,13 @@ fn publish(
     ack
 }
 
-fn open(bench: &Bench) -> Producer {
-    bench.broker.producer(client("c"), "p").unwrap()
+fn open(bench: &TestBroker) -> Producer {
+    bench.broker.clients.producer(client("c"), "p").unwrap()
 }
 
 #[test]
 fn a_producers_sequence_survives_exactly_when_its_messages_do() {
-    let mut bench = Bench::new("");
+    let mut bench = TestBroker::new("");
     drop(bench.durable("d", "t"));
     let mut producer = open(&bench);
     publish(&bench, &mut producer, 1, "t").unwrap();
@@ -38,7 +38,7 @@ fn a_producers_sequence_survives_exactly_when_its_messages_do() {
 
 #[test]
 fn a_new_stream_fences_the_old_and_waits_for_what_that_had_sent() {
-    let bench = Bench::new("");
+    let bench = TestBroker::new("");
     let mut old = open(&bench);
     publish(&bench, &mut old, 1, "t").unwrap();
     let new = open(&bench);
@@ -50,7 +50,7 @@ fn a_new_stream_fences_the_old_and_waits_for_what_that_had_sent() {
 
 #[test]
 fn a_refused_message_that_is_sent_again_is_never_taken_for_an_accepted_one() {
-    let mut bench = Bench::new("");
+    let mut bench = TestBroker::new("");
     let mut producer = open(&bench);
     for first in (1..400).step_by(4) {
         assert_eq!(publish(&bench, &mut producer, first, "$SYS.x").unwrap().refusals.len(), 1);
@@ -74,9 +74,9 @@ fn a_refused_message_that_is_sent_again_is_never_taken_for_an_accepted_one() {
 
 #[test]
 fn a_producer_is_forgotten_when_it_finishes_or_after_a_week() {
-    let mut bench = Bench::new("");
+    let mut bench = TestBroker::new("");
     for id in ["finishes", "leaves"] {
-        let mut producer = bench.broker.producer(client("c"), id).unwrap();
+        let mut producer = bench.broker.clients.producer(client("c"), id).unwrap();
         publish(&bench, &mut producer, 1, "t").unwrap();
         if id == "finishes" {
             producer.finish();
@@ -86,7 +86,7 @@ fn a_producer_is_forgotten_when_it_finishes_or_after_a_week() {
         bench.now.0 += days * 86_400_000;
         bench.tidy_up();
         assert_eq!(
-            (bench.disk.count(Space::Producer), bench.broker.producers.lock().len()),
+            (bench.disk.count(Space::Producer), bench.broker.clients.producers.count_in_memory()),
             (kept, 0)
         );
     }

@@ -1,5 +1,6 @@
 use std::task::{Poll, Waker};
 
+use crate::broker::client::*;
 use crate::broker::testing::*;
 use crate::broker::*;
 use crate::message::Millis;
@@ -7,7 +8,7 @@ use crate::store::Space;
 
 #[test]
 fn a_persistent_message_is_neither_acknowledged_nor_delivered_before_its_commit() {
-    let bench = Bench::new("");
+    let bench = TestBroker::new("");
     let subscribers = [bench.durable("d", "t"), bench.subscribe("t", "")];
     let receipt = bench.offer(&bench.numbered("t", PERSISTENT, 0..1)).unwrap();
     assert!(!bench.broker.store().journal().is_committed(receipt.ticket));
@@ -22,7 +23,7 @@ fn a_persistent_message_is_neither_acknowledged_nor_delivered_before_its_commit(
 
 #[test]
 fn each_subscriber_gets_what_its_pattern_and_selector_take_from_one_batch() {
-    let bench = Bench::new("");
+    let bench = TestBroker::new("");
     let subscribers = [("a", ""), ("a.x", ""), ("a.%", "n > 1"), ("%.y", ""), ("c", "")];
     let subscribers = subscribers.map(|(pattern, selector)| bench.subscribe(pattern, selector));
     let topics = ["a.x", "a.y", "a", "b.y", "a.x.deep"].into_iter().zip(0..);
@@ -35,14 +36,10 @@ fn each_subscriber_gets_what_its_pattern_and_selector_take_from_one_batch() {
 
 #[test]
 fn a_publisher_sees_subscriptions_come_and_go() {
-    let bench = Bench::new("");
-    let mut publisher = bench.broker.publisher(client("p"));
+    let bench = TestBroker::new("");
+    let mut publisher = bench.broker.clients.publisher(client("p"));
     let mut publish = |n| {
-        _ = publisher.poll_publish(
-            &bench.numbered("t", NON_PERSISTENT, n..n + 1),
-            Waker::noop(),
-            |_| Vec::new(),
-        )
+        _ = publisher.poll_publish(&bench.numbered("t", NON_PERSISTENT, n..n + 1), Waker::noop())
     };
     publish(0);
     let rooted = bench.subscribe("t", "");
@@ -52,16 +49,21 @@ fn a_publisher_sees_subscriptions_come_and_go() {
     assert_eq!((bench.drain(&rooted), bench.drain(&wild)), (vec![1, 2], vec![2]));
     drop((rooted, wild));
     publish(3);
-    assert_eq!(bench.broker.published_and_unmatched(), (4, 2));
+    assert_eq!(bench.broker.pipeline.published_and_unmatched(), (4, 2));
     bench.tidy_up();
-    assert!(bench.broker.queues().is_empty() && bench.broker.tree.roots().is_empty());
+    assert!(bench.broker.queues.all().is_empty() && bench.broker.tree.roots().is_empty());
 }
 
 #[test]
 fn no_local_holds_across_a_restart() {
-    let mut bench = Bench::new("");
+    let mut bench = TestBroker::new("");
     let no_local = || SubscriptionSpec { no_local: true, ..spec("t", "") };
-    bench.broker.create_durable(durable_name("d"), no_local(), false).unwrap();
+    bench
+        .broker
+        .subscriptions
+        .durables
+        .create(durable_name("d"), no_local(), IfExists::Fail)
+        .unwrap();
     bench.commit();
     bench.crash();
     for (n, id) in (0..).zip(["c", "c@r", "other", ""]) {
@@ -69,8 +71,9 @@ fn no_local_holds_across_a_restart() {
         assert!(
             bench
                 .broker
-                .publisher(client(id))
-                .poll_publish(&publication, Waker::noop(), |_| Vec::new())
+                .clients
+                .publisher(bench.broker.clients.client_id(id).unwrap())
+                .poll_publish(&publication, Waker::noop())
                 .is_ready()
         );
     }
@@ -78,7 +81,13 @@ fn no_local_holds_across_a_restart() {
         bench.drain(
             &bench
                 .broker
-                .subscribe_durable(client("c"), durable_name("d"), Some(no_local()))
+                .clients
+                .subscribe_durable(
+                    client("c"),
+                    durable_name("d"),
+                    Some(no_local()),
+                    Sharing::Exclusive
+                )
                 .unwrap()
         ),
         [2, 3]
@@ -87,7 +96,7 @@ fn no_local_holds_across_a_restart() {
 
 #[test]
 fn resubscribing_otherwise_starts_an_empty_queue_and_frees_the_old_one() {
-    let mut bench = Bench::new("");
+    let mut bench = TestBroker::new("");
     let first = bench.durable("d", "t");
     bench.publish("t.a", PERSISTENT, 0..5);
     drop(bench.durable("d", "t.a"));
@@ -95,7 +104,7 @@ fn resubscribing_otherwise_starts_an_empty_queue_and_frees_the_old_one() {
         first.poll_take(EVERYTHING, bench.now, Waker::noop()),
         Poll::Ready(Err(Closed::TakenOver))
     ));
-    assert_eq!(bench.broker.drops().get(DropReason::QueueDeleted), 5);
+    assert_eq!(bench.broker.queues.drops().get(DropReason::QueueDeleted), 5);
     bench.publish("t.a", PERSISTENT, 5..6);
     bench.crash();
     assert_eq!(bench.drain(&bench.durable("d", "t.a")), [5]);
@@ -105,8 +114,8 @@ fn resubscribing_otherwise_starts_an_empty_queue_and_frees_the_old_one() {
 
 #[test]
 fn only_what_a_consumer_may_have_had_is_marked_after_a_restart() {
-    let mut bench = Bench::new("");
-    let marks = |bench: &Bench, subscriber: &Subscriber| {
+    let mut bench = TestBroker::new("");
+    let marks = |bench: &TestBroker, subscriber: &Subscriber| {
         let taken = bench.take(subscriber, 10);
         taken
             .iter()
@@ -136,13 +145,19 @@ fn editing_or_removing_a_declared_durable_keeps_its_messages() {
             "<swiftlet name='sys$topicmanager'><usage><durables>{durable}</durables></usage></swiftlet>"
         )
     };
-    let mut bench = Bench::new(&declared("old"));
+    let mut bench = TestBroker::new(&declared("old"));
     bench.publish("old", PERSISTENT, 0..1);
     let other = bench
         .broker
-        .subscribe_durable(client("c"), durable_name("d"), Some(spec("other", "")))
+        .clients
+        .subscribe_durable(
+            client("c"),
+            durable_name("d"),
+            Some(spec("other", "")),
+            Sharing::Exclusive,
+        )
         .err();
-    for refusal in [other, bench.broker.delete_durable(&durable_name("d")).err()] {
+    for refusal in [other, bench.broker.subscriptions.durables.delete(&durable_name("d")).err()] {
         assert!(refusal.unwrap().to_string().contains("declared at routerconfig.xml:1"));
     }
     bench.broker.configure(config(&declared("new")));
@@ -155,7 +170,7 @@ fn editing_or_removing_a_declared_durable_keeps_its_messages() {
 
 #[test]
 fn expired_messages_are_reclaimed_with_nobody_reading() {
-    let mut bench = Bench::new("");
+    let mut bench = TestBroker::new("");
     drop(bench.durable("d", "t"));
     for expiries in [[2000, 9000], [3000, 3000]] {
         bench
@@ -167,7 +182,7 @@ fn expired_messages_are_reclaimed_with_nobody_reading() {
         bench.now = Millis(now);
         bench.tidy_up();
         assert_eq!(
-            (bench.broker.drops().get(DropReason::Expired), bench.disk.count(Space::Block)),
+            (bench.broker.queues.drops().get(DropReason::Expired), bench.disk.count(Space::Block)),
             (expired, blocks)
         );
     }
@@ -175,7 +190,7 @@ fn expired_messages_are_reclaimed_with_nobody_reading() {
 
 #[test]
 fn a_backlog_takes_no_memory() {
-    let bench = Bench::new("");
+    let bench = TestBroker::new("");
     drop(bench.durable("d", "t"));
     for start in (0..20_000).step_by(1000) {
         bench.publish(
@@ -184,26 +199,26 @@ fn a_backlog_takes_no_memory() {
             start..start + 1000,
         );
     }
-    assert_eq!(bench.broker.memory_used_bytes(), 0);
+    assert_eq!(bench.broker.queues.memory_used_bytes(), 0);
     assert!(bench.drain(&bench.durable("d", "t")).into_iter().eq(0..20_000));
 }
 
 #[test]
 fn below_the_disk_floor_persistent_messages_are_refused_and_consuming_goes_on() {
-    let bench = Bench::new("");
+    let bench = TestBroker::new("");
     drop(bench.durable("d", "t"));
     bench.publish("t", PERSISTENT, 0..1);
     bench.disk.set_room(false);
     assert_eq!(bench.publish("t", PERSISTENT, 1..3), [0, 1]);
     assert_eq!(bench.publish("t", NON_PERSISTENT, 3..4), [0; 0]);
-    assert_eq!(bench.broker.drops().get(DropReason::DiskFull), 1);
+    assert_eq!(bench.broker.queues.drops().get(DropReason::DiskFull), 1);
     assert_eq!(bench.drain(&bench.durable("d", "t")), [0]);
 }
 
 #[test]
 fn a_publishers_predicate_reaches_each_subscriber_of_a_matching_topic_once() {
     let topics = "<topics><topic name='shop.eu.fr'/><topic name='shop.us'/></topics>";
-    let bench = Bench::new(&format!(
+    let bench = TestBroker::new(&format!(
         "<swiftlet name='sys$topicmanager' direct-subscriber-selection='false'>{topics}</swiftlet>"
     ));
     let subscribers = ["shop", "shop.eu", "shop.u_", "shop.asia.jp", "other"]
@@ -217,34 +232,34 @@ fn a_publishers_predicate_reaches_each_subscriber_of_a_matching_topic_once() {
 
 #[test]
 fn subscribers_whose_selections_overlap_share_the_bodies() {
-    let bench = Bench::new("");
+    let bench = TestBroker::new("");
     let subscribers: Vec<_> =
         (0..200).map(|n| bench.subscribe("t", &format!("n = {n} OR n >= 600"))).collect();
     let publication = bench.numbered("t", NON_PERSISTENT, 0..1000);
-    let batch_bytes = bench.broker.memory_used_bytes();
+    let batch_bytes = bench.broker.queues.memory_used_bytes();
     bench.offer(&publication);
-    assert!(bench.broker.memory_used_bytes() < 3 * batch_bytes + 200 * (12 * 401 + 256));
+    assert!(bench.broker.queues.memory_used_bytes() < 3 * batch_bytes + 200 * (12 * 401 + 256));
     assert!(bench.drain(&subscribers[199]).into_iter().eq([199].into_iter().chain(600..1000)));
 }
 
 #[test]
 fn a_lane_is_retired_once_it_has_been_empty_for_a_whole_sweep() {
-    let mut bench = Bench::new(
+    let mut bench = TestBroker::new(
         "<swiftlet name='sys$topicmanager'><static-remote-router-subscriptions><static-remote-router-subscription name='far'>\
          <static-topic-subscriptions><static-topic-subscription name='t'/></static-topic-subscriptions>\
          </static-remote-router-subscription></static-remote-router-subscriptions></swiftlet>",
     );
-    let lanes_after_sweeps = |bench: &mut Bench| {
+    let lanes_after_sweeps = |bench: &mut TestBroker| {
         for _ in 0..3 {
             bench.now = bench.now + std::time::Duration::from_secs(60);
             bench.tidy_up();
         }
-        bench.broker.queues()
+        bench.broker.queues.all()
     };
     bench.publish("t", PERSISTENT, 0..1);
     let lane = lanes_after_sweeps(&mut bench).remove(0);
     assert_eq!(bench.drain(&lane.attach()), [0]);
     assert!(lanes_after_sweeps(&mut bench).is_empty());
     bench.publish("t", PERSISTENT, 1..2);
-    assert_eq!(bench.drain(&bench.broker.queues()[0].attach()), [1]);
+    assert_eq!(bench.drain(&bench.broker.queues.all()[0].attach()), [1]);
 }

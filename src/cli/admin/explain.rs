@@ -1,9 +1,9 @@
-//! `martlet explain`.
+//! `martlet explain`, which shows how the router would decide whether a user has access to a topic.
 
-use super::remote::Remote;
+use super::client::AdminClient;
 use super::table::table;
 use crate::admin::api;
-use crate::cli::Outcome;
+use crate::cli::outcome::Outcome;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -26,7 +26,7 @@ pub struct Args {
         hide_default_value = true
     )]
     client_id: String,
-    /// gRPC, MQTT or AMQP [default: MQTT for a topic with slashes, and otherwise gRPC]
+    /// gRPC, MQTT, AMQP or SMQP [default: MQTT for a topic with slashes, and otherwise gRPC]
     #[arg(long, value_name = "NAME")]
     protocol: Option<String>,
     /// The client's address [default: 127.0.0.1]
@@ -39,7 +39,7 @@ pub struct Args {
     #[arg(long, value_name = "NAME")]
     listener: Option<String>,
     #[command(flatten)]
-    remote: Remote,
+    admin: AdminClient,
 }
 
 pub fn run(args: Args) -> Outcome<()> {
@@ -53,7 +53,7 @@ pub fn run(args: Args) -> Outcome<()> {
         address,
         common_name,
         listener,
-        remote,
+        admin,
     } = args;
     let question = api::Question {
         action,
@@ -66,7 +66,7 @@ pub fn run(args: Args) -> Outcome<()> {
         common_name,
         listener,
     };
-    remote.show(remote.post("explain", &question)?, |answer: &api::Explanation| {
+    admin.show(admin.post("explain", &question)?, |answer: &api::Explanation| {
         let steps = table(
             ["STEP", "FINDING"],
             answer.steps.iter().map(|step| [step.source.clone(), step.text.clone()]),

@@ -1,16 +1,17 @@
-//! `martlet instance`.
+//! `martlet instance`, which manages the instances of a replicated router.
 
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use super::remote::{Remote, named, print};
+use super::client::{AdminClient, member_route, print};
 use super::report;
 use crate::admin::api;
-use crate::cli::{Outcome, check};
+use crate::cli::check;
+use crate::cli::outcome::Outcome;
 use crate::config::Source;
 use crate::replica::Survivor;
 
-const HANDOVER_TIME: Duration = Duration::from_secs(10);
+const TRANSFER_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -49,46 +50,49 @@ pub struct RecoverArgs {
     alone: bool,
 }
 
-pub fn run(command: Command, remote: &Remote) -> Outcome<()> {
+pub fn run(command: Command, admin: &AdminClient) -> Outcome<()> {
     match command {
-        Command::List => remote.show(remote.get("instances")?, report::replication),
+        Command::List => admin.show(admin.get("instances")?, report::replication),
         Command::Add { name, address } => {
-            remote.post("instances", &api::NewInstance { name, address }).map(drop)
+            admin.post("instances", &api::NewInstance { name, address }).map(drop)
         }
         Command::Remove { name } => {
-            if leader(remote)?.as_ref() == Some(&name) {
-                transfer(remote, None)?;
+            if leader(admin)?.as_ref() == Some(&name) {
+                transfer(admin, None)?;
             }
-            remote.delete(&named("instances", &name)).map(drop)
+            admin.delete(&member_route("instances", &name)).map(drop)
         }
         Command::Transfer { name } => {
-            transfer(remote, name).map(|heir| eprintln!("the instance {heir} leads"))
+            transfer(admin, name).map(|transferee| eprintln!("the instance {transferee} leads"))
         }
         Command::Recover(args) => recover(args),
     }
 }
 
-fn leader(remote: &Remote) -> Outcome<Option<String>> {
-    Ok(serde_json::from_str::<api::Replication>(&remote.get("instances")?)?.leader)
+fn leader(admin: &AdminClient) -> Outcome<Option<String>> {
+    Ok(serde_json::from_str::<api::Replication>(&admin.get("instances")?)?.leader)
 }
 
-fn transfer(remote: &Remote, name: Option<String>) -> Outcome<String> {
-    let heir = serde_json::from_str::<api::Heir>(&remote.post("leader", &api::Heir { name })?)?
-        .name
-        .unwrap_or_default();
+/// Transfers the leadership, waits until the new leader has taken over, and returns its name.
+fn transfer(admin: &AdminClient, name: Option<String>) -> Outcome<String> {
+    let transferee =
+        serde_json::from_str::<api::Heir>(&admin.post("leader", &api::Heir { name })?)?
+            .name
+            .unwrap_or_default();
     let start = Instant::now();
-    while leader(remote).ok().flatten().as_ref() != Some(&heir) {
-        if start.elapsed() > HANDOVER_TIME {
+    while leader(admin).ok().flatten().as_ref() != Some(&transferee) {
+        if start.elapsed() > TRANSFER_TIMEOUT {
             return Err(format!(
-                "the instance {heir} has not taken over; `martlet instance list` shows its lag"
+                "the instance {transferee} has not taken over; `martlet instance list` shows its lag"
             )
             .into());
         }
         std::thread::sleep(Duration::from_millis(50));
     }
-    Ok(heir)
+    Ok(transferee)
 }
 
+/// Works on a stopped instance's store, and so makes no request to the admin API.
 fn recover(RecoverArgs { file, data, accept_loss, alone }: RecoverArgs) -> Outcome<()> {
     let config = check::load(&Source { file: Some(file), overlays: Vec::new(), store: data })
         .ok_or("the file has errors")?;
@@ -96,7 +100,7 @@ fn recover(RecoverArgs { file, data, accept_loss, alone }: RecoverArgs) -> Outco
     let survivor = Survivor::open(&config.store.path, config.name.as_str())
         .map_err(|error| format!("{folder}: {error}"))?;
     let survivor = survivor
-        .filter(|own| alone || own.name().is_some())
+        .filter(|survivor| alone || survivor.name().is_some())
         .ok_or(format!("{folder} holds no copy of a replicated router"))?;
     let name = survivor.name().unwrap_or("that was removed").to_owned();
     print(&format!(

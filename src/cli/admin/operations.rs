@@ -5,12 +5,12 @@ use std::time::{Duration, Instant};
 
 use indicatif::HumanBytes;
 
-use super::remote::{Remote, print};
+use super::client::{AdminClient, print};
 use crate::admin::BACKUP_BYTES;
-use crate::cli::Outcome;
-use crate::cli::progress::Meter;
+use crate::cli::outcome::Outcome;
+use crate::cli::progress::Progress;
 use crate::store::backup;
-use crate::text::plain;
+use crate::text::escape_controls;
 
 #[derive(clap::Args)]
 pub struct BackupArgs {
@@ -18,7 +18,7 @@ pub struct BackupArgs {
     #[arg(value_name = "DIR")]
     folder: PathBuf,
     #[command(flatten)]
-    remote: Remote,
+    admin: AdminClient,
 }
 
 #[derive(clap::Args)]
@@ -27,37 +27,37 @@ pub struct ReadyArgs {
     #[arg(long, value_name = "TIME", default_value = "0s", value_parser = humantime::parse_duration)]
     wait: Duration,
     #[command(flatten)]
-    remote: Remote,
+    admin: AdminClient,
 }
 
-pub fn backup(BackupArgs { folder, remote }: BackupArgs) -> Outcome<()> {
-    let meter = Meter::new();
+pub fn backup(BackupArgs { folder, admin }: BackupArgs) -> Outcome<()> {
+    let progress = Progress::new();
     let open = || -> Outcome<_> {
-        let response = remote.download("backup")?;
-        meter.expect(
+        let response = admin.download("backup")?;
+        progress.set_total(
             response
                 .headers()
                 .get(BACKUP_BYTES)
-                .and_then(|own| own.to_str().ok()?.parse().ok())
+                .and_then(|header| header.to_str().ok()?.parse().ok())
                 .unwrap_or(0),
         );
         Ok(response.into_body().into_reader())
     };
-    let manifest = backup::receive(&folder, open, &|bytes| meter.advance(bytes))?;
-    meter.finish();
+    let manifest = backup::receive(&folder, open, &|bytes| progress.advance(bytes))?;
+    progress.finish();
     eprintln!(
         "backed up the router {} into {}: {}",
-        plain(&manifest.router),
+        escape_controls(&manifest.router),
         folder.display(),
         HumanBytes(manifest.bytes())
     );
-    if remote.json { print(&(serde_json::to_string(&manifest)? + "\n")) } else { Ok(()) }
+    if admin.json { print(&(serde_json::to_string(&manifest)? + "\n")) } else { Ok(()) }
 }
 
-pub fn ready(ReadyArgs { wait, remote }: ReadyArgs) -> Outcome<()> {
+pub fn ready(ReadyArgs { wait, admin }: ReadyArgs) -> Outcome<()> {
     let start = Instant::now();
     loop {
-        match remote.probe("/readyz") {
+        match admin.probe("/readyz") {
             Err(_) if start.elapsed() < wait => std::thread::sleep(Duration::from_millis(100)),
             answer => return print(&answer?),
         }

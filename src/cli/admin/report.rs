@@ -1,20 +1,22 @@
-//! The admin API's answers, for people.
+//! Renders the admin API's answers as text for people.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::table::table;
+use super::problems::problems;
+use super::table::{age, table};
 use crate::admin::api;
-use crate::text::plain;
+use crate::text::escape_controls;
 
+const ALL_WELL: &str = "Nothing needs attention.\n";
 const QUEUES_IN_STATUS: usize = 40;
 const SUBSCRIPTIONS_PER_ROUTER: usize = 8;
 
 fn lines(label: &str, texts: impl IntoIterator<Item = impl AsRef<str>>) -> String {
-    texts.into_iter().map(|text| format!("{label}{}\n", plain(text.as_ref()))).collect()
+    texts.into_iter().map(|text| format!("{label}{}\n", escape_controls(text.as_ref()))).collect()
 }
 
-/// With a blank line between those that say anything.
+/// Joins the sections that are not empty, with a blank line between them.
 fn sections<const N: usize>(sections: [String; N]) -> String {
     sections.into_iter().filter(|section| !section.is_empty()).collect::<Vec<_>>().join("\n")
 }
@@ -29,7 +31,7 @@ fn mebibytes(bytes: u64) -> String {
 
 pub fn status(status: &api::Status) -> String {
     let summary = format!(
-        "router {} (Martlet {}), up {}\n{} published, {} of them wanted by nobody; dropped: {}\n{} of {} in memory, {} on disk\n",
+        "router {} (Martlet {}), up {}\n{} published, {} of them wanted by nobody; dropped: {}\n{} of {} in memory, {} on disk, {} in topic caches\n",
         status.router,
         status.version,
         humantime::format_duration(Duration::from_secs(status.uptime_seconds)),
@@ -39,15 +41,13 @@ pub fn status(status: &api::Status) -> String {
         mebibytes(status.memory_bytes),
         mebibytes(status.memory_budget_bytes),
         mebibytes(status.stored_bytes),
+        mebibytes(status.cache_bytes),
     );
-    let held_back = status.held_back.iter().map(|held| {
-        let whose = held.client_id.as_ref().map(|client| format!(" (client {client})"));
-        let onward = held.router.as_ref().map(|router| format!(" (see the status of {router})"));
+    let scheduled = (status.scheduled > 0).then(|| {
         format!(
-            "{} holds back the root {}{}",
-            held.queue,
-            held.root,
-            whose.or(onward).unwrap_or_default()
+            "{} scheduled for later, of {}\n",
+            status.scheduled,
+            mebibytes(status.scheduled_bytes)
         )
     });
     let links =
@@ -72,8 +72,9 @@ pub fn status(status: &api::Status) -> String {
         [schedule.name.clone(), schedule.next_run.clone().unwrap_or("never".into())]
     });
     sections([
-        summary,
-        lines("warning: ", &status.warnings) + &lines("flow control: ", held_back),
+        Some(problems(status)).filter(|text| !text.is_empty()).unwrap_or(ALL_WELL.into()),
+        summary + &scheduled.unwrap_or_default(),
+        limits(&status.limits),
         status.replication.as_ref().map(replication).unwrap_or_default(),
         table(["LINK", "ADDRESS", "STATE"], links.chain(unlinked)),
         routers(&status.routers),
@@ -82,21 +83,49 @@ pub fn status(status: &api::Status) -> String {
     ])
 }
 
+/// Renders only the limits that are reached, or that have refused something.
+fn limits(limits: &[api::Limit]) -> String {
+    let number = |value: Option<u64>| value.map_or("-".into(), |value| value.to_string());
+    let notable = limits.iter().filter(|limit| limit.is_reached || limit.refused > Some(0));
+    let row = |limit: &api::Limit| {
+        [
+            limit.name.clone()
+                + &limit.of.as_ref().map(|of| format!(" ({of})")).unwrap_or_default(),
+            if limit.is_reached { "yes" } else { "no" }.into(),
+            number(limit.used),
+            number(limit.max),
+            number(limit.refused),
+        ]
+    };
+    table(["LIMIT", "REACHED", "USED", "MAX", "REFUSED"], notable.map(row))
+}
+
 pub fn routers(routers: &[api::Router]) -> String {
     let row = |router: &api::Router| {
-        let statics = router.static_subscriptions.iter().map(|own| {
-            format!("{} (static{})", own.root, if own.suspended { ", suspended" } else { "" })
+        let statics = router.static_subscriptions.iter().map(|subscription| {
+            format!(
+                "{} (static{})",
+                subscription.root,
+                if subscription.suspended { ", suspended" } else { "" }
+            )
         });
-        let announced = router
-            .subscriptions
-            .iter()
-            .map(|own| format!("{}{}", own.topic, if own.durable { " (durable)" } else { "" }));
+        let announced = router.subscriptions.iter().map(|subscription| {
+            format!(
+                "{}{}",
+                subscription.topic,
+                if subscription.durable { " (durable)" } else { "" }
+            )
+        });
         let mut wanted: Vec<String> = statics.chain(announced).collect();
         if wanted.len() > SUBSCRIPTIONS_PER_ROUTER {
             let more = wanted.drain(SUBSCRIPTIONS_PER_ROUTER..).count();
             wanted.push(format!("and {more} more"));
         }
-        let route = router.route.as_ref().map_or("unreachable".into(), |path| path.join(" > "));
+        let route = match (&router.route, router.unreachable_for_ms) {
+            (Some(path), _) => path.join(" > "),
+            (None, Some(length)) => format!("unreachable for {}", age(length)),
+            (None, None) => "unreachable".into(),
+        };
         [router.name.clone(), route, router.depth.to_string(), wanted.join(", ")]
     };
     table(["ROUTER", "ROUTE", "DEPTH", "SUBSCRIBES TO"], routers.iter().map(row))
@@ -109,6 +138,10 @@ pub fn queues<'a>(queues: impl IntoIterator<Item = &'a api::Queue>) -> String {
             .as_ref()
             .map(|selector| format!(" where {selector}"))
             .unwrap_or_default();
+        let state = [
+            queue.paused.then(|| "paused".into()),
+            (queue.delayed > 0).then(|| format!("{} delayed", queue.delayed)),
+        ];
         [
             queue.name.clone(),
             queue.kind.clone(),
@@ -116,12 +149,14 @@ pub fn queues<'a>(queues: impl IntoIterator<Item = &'a api::Queue>) -> String {
             queue.depth.to_string()
                 + &queue.max_messages.map(|limit| format!("/{limit}")).unwrap_or_default(),
             queue.unacknowledged.to_string(),
+            queue.oldest_message_age_ms.map_or("-".into(), age),
             if queue.consumers > 0 { "yes" } else { "no" }.into(),
+            Vec::from_iter(state.into_iter().flatten()).join(", "),
             counts(&queue.drops),
         ]
     };
     table(
-        ["QUEUE", "KIND", "TOPIC", "DEPTH", "UNACKED", "CONNECTED", "DROPPED"],
+        ["QUEUE", "KIND", "TOPIC", "DEPTH", "UNACKED", "OLDEST", "CONNECTED", "STATE", "DROPPED"],
         queues.into_iter().map(row),
     )
 }
@@ -177,22 +212,25 @@ pub fn deleted(report: &api::DeletedDurables, dry_run: bool) -> String {
 }
 
 pub fn replication(group: &api::Replication) -> String {
-    let row = |own: &api::Instance| {
-        let lag = own.lag.zip(own.lag_bytes).map(|(entries, bytes)| match entries {
+    let row = |instance: &api::Instance| {
+        let lag = instance.lag.zip(instance.lag_bytes).map(|(entries, bytes)| match entries {
             0 => "0".into(),
             _ => format!("{entries} ({})", mebibytes(bytes)),
         });
-        let differs = (!own.differs_in.is_empty())
-            .then(|| format!("file differs in {}", own.differs_in.join(", ")));
-        let notes: Vec<String> =
-            [(!own.reachable).then(|| "unreachable".into()), own.problem.clone(), differs]
-                .into_iter()
-                .flatten()
-                .collect();
+        let differs = (!instance.differs_in.is_empty())
+            .then(|| format!("file differs in {}", instance.differs_in.join(", ")));
+        let notes: Vec<String> = [
+            (!instance.reachable).then(|| "unreachable".into()),
+            instance.problem.clone(),
+            differs,
+        ]
+        .into_iter()
+        .flatten()
+        .collect();
         [
-            own.name.clone(),
-            own.address.clone(),
-            own.state.clone(),
+            instance.name.clone(),
+            instance.address.clone(),
+            instance.state.clone(),
             lag.unwrap_or("-".into()),
             notes.join("; "),
         ]
@@ -205,18 +243,4 @@ pub fn replication(group: &api::Replication) -> String {
         group.term,
         group.applied
     )
-}
-
-pub fn clients(clients: &[api::Client]) -> String {
-    let row = |own: &api::Client| {
-        let since = jiff::Timestamp::from_millisecond(own.since_ms as i64).unwrap_or_default();
-        [
-            own.client_id.clone(),
-            own.user.clone(),
-            own.protocol.clone(),
-            own.address.clone(),
-            format!("{since:.0}"),
-        ]
-    };
-    table(["CLIENT", "USER", "PROTOCOL", "ADDRESS", "SINCE"], clients.iter().map(row))
 }

@@ -13,6 +13,13 @@ const AUTHORITY_DAYS: u32 = 3650;
 /// Apple's systems trust no server's certificate that lasts longer than 825 days.
 const ROUTER_DAYS: u32 = 820;
 
+/// A router's certificate and its private key, as PEM.
+pub struct RouterCertificate {
+    pub certificate: String,
+    pub key: String,
+}
+
+/// A new self-signed certificate authority, with its key.
 pub struct Authority(CertifiedIssuer<'static, KeyPair>);
 
 fn parameters(name: &str, hosts: Vec<String>, days: u32) -> Result<CertificateParams, Error> {
@@ -44,12 +51,12 @@ impl Authority {
         self.0.key().serialize_pem()
     }
 
-    /// A router's certificate and its key. It is also for loopback, which probes and tunnels dial.
+    /// Issues a router's certificate for `hosts`, and for loopback, which probes and tunnels dial.
     pub fn sign<'a>(
         &self,
         router: &str,
         hosts: impl Iterator<Item = &'a String>,
-    ) -> Result<(String, String), Error> {
+    ) -> Result<RouterCertificate, Error> {
         let hosts: BTreeSet<String> =
             hosts.cloned().chain(["localhost", "127.0.0.1", "::1"].map(Into::into)).collect();
         let (mut parameters, key) =
@@ -58,6 +65,7 @@ impl Authority {
         parameters.extended_key_usages =
             vec![ExtendedKeyUsagePurpose::ServerAuth, ExtendedKeyUsagePurpose::ClientAuth];
         parameters.use_authority_key_identifier_extension = true;
-        Ok((parameters.signed_by(&key, &self.0)?.pem(), key.serialize_pem()))
+        let certificate = parameters.signed_by(&key, &self.0)?.pem();
+        Ok(RouterCertificate { certificate, key: key.serialize_pem() })
     }
 }

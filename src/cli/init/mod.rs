@@ -1,5 +1,8 @@
-//! `martlet init`. What it writes has TLS on every listener, a login for every client, and links
-//! that prove both ends by certificate.
+//! `martlet init`, which writes the files for a network of routers. Every listener has TLS, every
+//! client logs in, and both ends of a link prove their names by certificate.
+//!
+//! `plan` decides which router runs where, `certificates` issues the certificates, and `settings`
+//! renders each `routerconfig.xml`. This file collects their results and writes them.
 
 mod certificates;
 mod plan;
@@ -14,16 +17,17 @@ use std::process::ExitCode;
 
 use rand::distr::{Alphanumeric, SampleString};
 
-use super::Outcome;
+use super::outcome::Outcome;
 use crate::admin::SCRAPERS;
 use crate::config::host_and_port;
 use crate::passwords;
-use certificates::Authority;
-use plan::{Plan, Site};
+use certificates::{Authority, RouterCertificate};
+use plan::{Plan, RouterArg};
 
 /// Each user, with its group.
 const USERS: [(&str, &str); 3] = [("admin", "admin"), ("app", "apps"), ("prometheus", SCRAPERS)];
 const PASSWORD_LENGTH: usize = 32;
+/// The modes of the files.
 const PUBLIC: u32 = 0o644;
 const SECRET: u32 = 0o600;
 
@@ -37,8 +41,8 @@ pub struct Args {
     #[arg(value_name = "DIR")]
     folder: PathBuf,
     /// NAME=HOST for a router, NAME=HOST,HOST,HOST for one that is replicated, or NAME for one on loopback
-    #[arg(required = true, value_name = "ROUTER", value_parser = Site::parse)]
-    routers: Vec<Site>,
+    #[arg(required = true, value_name = "ROUTER", value_parser = RouterArg::parse)]
+    routers: Vec<RouterArg>,
     /// Link the others to this router only
     #[arg(long, value_name = "NAME")]
     hub: Option<String>,
@@ -53,7 +57,8 @@ pub struct Args {
     also_hosts: Vec<String>,
 }
 
-struct Entry {
+/// A file to write.
+struct OutputFile {
     path: PathBuf,
     content: String,
     mode: u32,
@@ -63,10 +68,11 @@ fn quoted(text: &str) -> Outcome<String> {
     Ok(shlex::try_quote(text)?.into())
 }
 
-/// For a shell to source, so that the commands reach the first router as that user.
+/// Returns a script for a shell to source, so that the commands reach the first router as `user`.
 fn environment(user: &str, password: &str, folder: &Path, plan: &Plan) -> Outcome<String> {
     let first = &plan.routers[0];
-    let address = |port: u16, place: &plan::Place| host_and_port(&place.host, port + place.offset);
+    let address =
+        |port: u16, place: &plan::Placement| host_and_port(&place.host, port + place.port_offset);
     let servers: Vec<String> =
         first.places.iter().map(|place| address(settings::GRPC, place)).collect();
     let variables = [
@@ -82,11 +88,12 @@ fn environment(user: &str, password: &str, folder: &Path, plan: &Plan) -> Outcom
         .collect()
 }
 
-fn entries(args: &Args, plan: &Plan) -> Outcome<Vec<Entry>> {
-    let (authority, folder, mut entries) =
+/// Makes every file in memory, so that an error leaves nothing half written.
+fn files(args: &Args, plan: &Plan) -> Outcome<Vec<OutputFile>> {
+    let (authority, folder, mut files) =
         (Authority::new()?, std::path::absolute(&args.folder)?, Vec::new());
     let mut add = |path: String, content: String, mode| {
-        entries.push(Entry { path: folder.join(path), content, mode })
+        files.push(OutputFile { path: folder.join(path), content, mode })
     };
     add("ca.pem".into(), authority.certificate(), PUBLIC);
     add("ca.key".into(), authority.key(), SECRET);
@@ -105,16 +112,16 @@ fn entries(args: &Args, plan: &Plan) -> Outcome<Vec<Entry>> {
     }
     for router in &plan.routers {
         let name = &router.name;
-        // A certificate proves each name in it, so another router's is left out.
-        let is_anothers = |host: &str| {
-            plan.routers.iter().any(|own| own.name != *name && own.name.as_str() == host)
+        // A certificate proves each name in it, so a host with another router's name is left out.
+        let names_another_router = |host: &str| {
+            plan.routers.iter().any(|other| other.name != *name && other.name.as_str() == host)
         };
         let hosts = router
             .places
             .iter()
             .map(|place| &place.host)
-            .chain(args.also_hosts.iter().filter(|host| !is_anothers(host)));
-        let (certificate, key) = authority.sign(name.as_str(), hosts)?;
+            .chain(args.also_hosts.iter().filter(|host| !names_another_router(host)));
+        let RouterCertificate { certificate, key } = authority.sign(name.as_str(), hosts)?;
         add(format!("{name}/ca.pem"), authority.certificate(), PUBLIC);
         add(format!("{name}/router.pem"), certificate, PUBLIC);
         add(format!("{name}/router.key"), key, SECRET);
@@ -122,10 +129,10 @@ fn entries(args: &Args, plan: &Plan) -> Outcome<Vec<Entry>> {
             add(router.file(index), settings::file(plan, router, index, &users), SECRET);
         }
     }
-    Ok(entries)
+    Ok(files)
 }
 
-fn write(Entry { path, content, mode }: &Entry) -> std::io::Result<()> {
+fn write(OutputFile { path, content, mode }: &OutputFile) -> std::io::Result<()> {
     path.parent()
         .into_iter()
         .try_for_each(|folder| DirBuilder::new().recursive(true).mode(0o700).create(folder))?;
@@ -137,6 +144,7 @@ fn write(Entry { path, content, mode }: &Entry) -> std::io::Result<()> {
         .write_all(content.as_bytes())
 }
 
+/// Returns the text that tells the user how to start the routers.
 fn instructions(folder: &Path, plan: &Plan) -> Outcome<String> {
     let path = |file: &str| quoted(&folder.join(file).to_string_lossy());
     let mut text = String::from("Copy each router's folder to its hosts, and there run:\n");
@@ -160,7 +168,7 @@ fn instructions(folder: &Path, plan: &Plan) -> Outcome<String> {
     writeln!(
         text,
         "\nThe console is at https://{}/, for the user admin with the password in admin.env.",
-        host_and_port(&first.host, settings::ADMIN + first.offset)
+        host_and_port(&first.host, settings::ADMIN + first.port_offset)
     )?;
     writeln!(
         text,
@@ -171,15 +179,15 @@ fn instructions(folder: &Path, plan: &Plan) -> Outcome<String> {
 
 pub fn run(args: Args) -> Outcome {
     let plan = Plan::new(&args.routers, args.hub.as_deref(), args.instances.into())?;
-    let entries = entries(&args, &plan)?;
-    let is_in_the_way = |own: &&Entry| {
-        own.path.exists() || entries.iter().any(|other| other.path.parent() == Some(&own.path))
+    let files = files(&args, &plan)?;
+    let is_in_the_way = |file: &&OutputFile| {
+        file.path.exists() || files.iter().any(|other| other.path.parent() == Some(&file.path))
     };
-    if let Some(entry) = entries.iter().find(is_in_the_way) {
-        return Err(format!("{:?} is taken, so nothing was written", entry.path).into());
+    if let Some(file) = files.iter().find(is_in_the_way) {
+        return Err(format!("{:?} is taken, so nothing was written", file.path).into());
     }
-    for entry in &entries {
-        write(entry).map_err(|error| format!("cannot write {:?}: {error}", entry.path))?;
+    for file in &files {
+        write(file).map_err(|error| format!("cannot write {:?}: {error}", file.path))?;
     }
     std::io::stdout().write_all(instructions(&args.folder, &plan)?.as_bytes())?;
     Ok(ExitCode::SUCCESS)

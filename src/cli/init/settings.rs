@@ -1,13 +1,14 @@
-//! The text of one router's file. Names, hosts and hashes hold nothing that XML would need escaped.
+//! Renders a router's `routerconfig.xml`. Names, hosts and hashes hold no character that XML would
+//! need escaped.
 
-use super::plan::{Place, Plan, Router};
+use super::plan::{Placement, Plan, Router};
 use crate::admin::SCRAPERS;
 
 pub const GRPC: u16 = 4300;
 pub const ADMIN: u16 = 9089;
 const ROUTING: u16 = 4100;
 const INSTANCES: u16 = 4200;
-/// The registered ports for these over TLS.
+/// The registered ports of MQTT and AMQP over TLS.
 const MQTT: u16 = 8883;
 const AMQP: u16 = 5671;
 
@@ -20,7 +21,7 @@ pub struct User {
     pub hash: String,
 }
 
-/// An element with each line of its content indented. With no content it is left out.
+/// Renders an element with its content indented, or nothing if it has no content.
 fn block(tag: &str, attributes: &str, content: &str) -> String {
     let content: String =
         content.lines().map(|line| format!("  {line}").trim_end().to_owned() + "\n").collect();
@@ -31,7 +32,7 @@ fn swiftlet(name: &str, attributes: &str, content: &str) -> String {
     block("swiftlet", &format!(r#" name="sys${name}"{attributes}"#), content)
 }
 
-fn listeners(name: &str, port: u16, place: &Place, tls: &str) -> String {
+fn listeners(name: &str, port: u16, place: &Placement, tls: &str) -> String {
     let bound =
         place.loopback().map(|address| format!(r#" bindaddress="{address}""#)).unwrap_or_default();
     block(
@@ -39,13 +40,13 @@ fn listeners(name: &str, port: u16, place: &Place, tls: &str) -> String {
         "",
         &block(
             "listener",
-            &format!(r#" name="{name}"{bound} port="{}""#, port + place.offset),
+            &format!(r#" name="{name}"{bound} port="{}""#, port + place.port_offset),
             tls,
         ),
     )
 }
 
-/// It has no topic policy, since a policy's limit would take the place of flow control.
+/// Renders the users. There is no topic policy, since a policy's limit would take the place of flow control.
 fn authentication(users: &[User]) -> String {
     let user = |User { name, group, hash }: &User| {
         let limit = if *group == SCRAPERS { r#" resource-limit-group="no-client""# } else { "" };
@@ -63,30 +64,31 @@ fn authentication(users: &[User]) -> String {
 
 fn connectors(plan: &Plan, router: &Router) -> String {
     let to = |other: &Router| -> String {
-        let each = other.places.iter().enumerate().map(|(index, Place { host, offset })| {
-            let name = if other.places.len() > 1 {
-                format!("{}-{index}", other.name)
-            } else {
-                other.name.to_string()
-            };
-            block(
-                "connector",
-                &format!(
-                    r#" name="{name}" hostname="{host}" port="{}" retry-time="2000""#,
-                    ROUTING + offset
-                ),
-                MUTUAL_TLS,
-            )
-        });
+        let each =
+            other.places.iter().enumerate().map(|(index, Placement { host, port_offset })| {
+                let name = if other.places.len() > 1 {
+                    format!("{}-{index}", other.name)
+                } else {
+                    other.name.to_string()
+                };
+                block(
+                    "connector",
+                    &format!(
+                        r#" name="{name}" hostname="{host}" port="{}" retry-time="2000""#,
+                        ROUTING + port_offset
+                    ),
+                    MUTUAL_TLS,
+                )
+            });
         each.collect()
     };
     block("connectors", "", &plan.dialled_by(router).into_iter().map(to).collect::<String>())
 }
 
 fn replication(router: &Router) -> String {
-    let instances = router.places.iter().enumerate().map(|(index, place @ Place { host, offset })| {
+    let instances = router.places.iter().enumerate().map(|(index, place @ Placement { host, port_offset })| {
         let bound = place.loopback().unwrap_or(if host.contains(':') { "::" } else { "0.0.0.0" });
-        format!("<instance name=\"{index}\" hostname=\"{host}\" bindaddress=\"{bound}\" port=\"{}\"/>\n", INSTANCES + offset)
+        format!("<instance name=\"{index}\" hostname=\"{host}\" bindaddress=\"{bound}\" port=\"{}\"/>\n", INSTANCES + port_offset)
     });
     swiftlet(
         "hacontroller",
@@ -95,6 +97,7 @@ fn replication(router: &Router) -> String {
     )
 }
 
+/// Renders the file for the instance of `router` with this index.
 pub fn file(plan: &Plan, router: &Router, index: usize, users: &[User]) -> String {
     let place = &router.places[index];
     let mut swiftlets = vec![authentication(users)];

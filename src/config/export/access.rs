@@ -1,10 +1,11 @@
-//! The settings that decide who gets in, and what they may do.
+//! Writes `sys$authentication`, and the parts of other swiftlets that control access: host lists,
+//! TLS, topic objects and topic policies.
 
 use std::path::PathBuf;
 
 use super::node::{Node, element, named};
 use crate::config::{
-    Attributes, AuthSettings, HostList, POLICY_PROPERTIES, Password, TopicPolicy, User,
+    AuthSettings, HostList, POLICY_PROPERTIES, Password, TopicAttributes, TopicPolicy, User,
 };
 use crate::tls::TlsFiles;
 
@@ -16,13 +17,14 @@ pub fn tls(files: &TlsFiles) -> Node {
     let path =
         |path: &PathBuf| std::path::absolute(path).unwrap_or(path.clone()).display().to_string();
     element("tls")
-        .with_some("certificate", files.own.as_ref().map(|own| path(&own.0)))
-        .with_some("key", files.own.as_ref().map(|own| path(&own.1)))
+        .with_some("certificate", files.certificate_and_key.as_ref().map(|paths| path(&paths.0)))
+        .with_some("key", files.certificate_and_key.as_ref().map(|paths| path(&paths.1)))
         .with_some("ca", files.ca.as_ref().map(path))
         .with_some("client-certificate", files.certificate_optional.then_some("optional"))
 }
 
-pub fn with_object(topic: Node, (name, attributes): &(String, Attributes)) -> Node {
+/// Adds a topic object's name and attributes to its `<topic>`.
+pub fn with_object(topic: Node, (name, attributes): &(String, TopicAttributes)) -> Node {
     let topic = topic.with("object-name", name);
     attributes.iter().fold(topic, |topic, (attribute, value)| topic.with(attribute.in_file, value))
 }
@@ -35,7 +37,8 @@ pub fn policy(policy: &TopicPolicy) -> Node {
         })
 }
 
-/// Its password's variable is named after it, with `_` and the code of each odd character.
+/// The password becomes a reference to `MARTLET_PASSWORD_<name>`. In that name, a character other
+/// than an ASCII letter or digit is written as its hexadecimal code between underscores.
 fn user(name: &str, user: &User) -> Node {
     let spell =
         |c: char| if c.is_ascii_alphanumeric() { c.into() } else { format!("_{:X}_", c as u32) };
@@ -83,5 +86,5 @@ pub fn authentication(settings: &AuthSettings) -> Node {
         .with("security-policy", if settings.group_policy { "group" } else { "user" })
         .list("groups", groups)
         .list("resource-limit-groups", limits)
-        .list("users", settings.users.iter().map(|(name, own)| user(name, own)))
+        .list("users", settings.users.iter().map(|(name, account)| user(name, account)))
 }

@@ -1,9 +1,10 @@
-//! An element to be written.
+//! A builder for the XML elements of an export.
 
 use std::fmt::Display;
 
 use xml::writer::{EventWriter, XmlEvent};
 
+/// An element with its attributes and children.
 pub struct Node {
     pub tag: &'static str,
     pub attributes: Vec<(&'static str, String)>,
@@ -18,18 +19,30 @@ pub fn named(tag: &'static str, name: impl Display) -> Node {
     element(tag).with("name", name)
 }
 
+/// The word for `value` in a table that `Reader::choice` reads by.
+pub fn word<T: PartialEq>(choices: &[(&'static str, T)], value: T) -> &'static str {
+    choices.iter().find(|(_, choice)| *choice == value).map_or("", |(word, _)| word)
+}
+
+pub fn include_or_exclude(include: bool) -> &'static str {
+    if include { "include" } else { "exclude" }
+}
+
 impl Node {
+    /// Adds an attribute.
     pub fn with(mut self, name: &'static str, value: impl Display) -> Self {
-        // A variable with no name is never set, so this reads back as the text it replaces.
+        // This escapes a literal `${env:`. A variable with no name is never set, so it yields `$`.
         self.attributes.push((name, value.to_string().replace("${env:", "${env::-$}{env:")));
         self
     }
 
+    /// Adds an attribute if it has a value.
     pub fn with_some(self, name: &'static str, value: Option<impl Display>) -> Self {
         value.into_iter().fold(self, |node, value| node.with(name, value))
     }
 
-    /// A reference to a variable stands in for it, so the file does not load until that is set.
+    /// Adds a reference to an environment variable in place of a secret. The exported file does not
+    /// load until that variable is set.
     pub fn with_secret(mut self, name: &'static str, variable: Option<impl Display>) -> Self {
         self.attributes.extend(variable.map(|variable| (name, format!("${{env:{variable}}}"))));
         self
@@ -44,6 +57,7 @@ impl Node {
         children.into_iter().fold(self, Self::child)
     }
 
+    /// Adds `items` inside a `container` element, unless there are none.
     pub fn list(mut self, container: &'static str, items: impl IntoIterator<Item = Node>) -> Self {
         let children: Vec<Node> = items.into_iter().collect();
         self.children

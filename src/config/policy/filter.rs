@@ -3,17 +3,18 @@
 use std::net::{IpAddr, Ipv4Addr};
 use std::ops::RangeInclusive;
 
-use super::PolicyError;
+use super::error::PolicyError;
 
 const MAX_ADDRESSES: usize = 100;
 
-/// The numbers are part of the store's format.
+/// A protocol by which clients connect. The numbers are part of the store's format.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, prost::Enumeration)]
 #[repr(i32)]
 pub enum Protocol {
     Grpc = 0,
     Mqtt = 1,
     Amqp = 2,
+    Smqp = 3,
 }
 
 impl Protocol {
@@ -22,6 +23,7 @@ impl Protocol {
             "grpc" => Some(Self::Grpc),
             "mqtt" => Some(Self::Mqtt),
             "amqp" | "jms" => Some(Self::Amqp),
+            "smqp" => Some(Self::Smqp),
             _ => None,
         }
     }
@@ -31,16 +33,21 @@ impl Protocol {
             Self::Grpc => "gRPC",
             Self::Mqtt => "MQTT",
             Self::Amqp => "AMQP",
+            Self::Smqp => "SMQP",
         }
     }
 
     pub(super) fn parse_list(text: &str) -> Result<Vec<Self>, PolicyError> {
-        let protocols: Option<_> = text.split(',').map(Self::parse).collect();
-        protocols.ok_or(PolicyError::bad_value("Protocol", "it lists MQTT, JMS, AMQP or gRPC"))
+        // JMS goes over both AMQP and SMQP.
+        let has_jms = text.split(',').any(|name| name.trim().eq_ignore_ascii_case("jms"));
+        let listed = text.split(',').map(Self::parse).chain(has_jms.then_some(Some(Self::Smqp)));
+        let protocols: Option<_> = listed.collect();
+        protocols
+            .ok_or(PolicyError::bad_value("Protocol", "it lists MQTT, JMS, AMQP, SMQP or gRPC"))
     }
 }
 
-/// A name, or with a `*` at its end the start of one.
+/// Matches one name exactly or, if it ends in `*`, every name with that prefix.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct NameFilter(String);
 
@@ -60,6 +67,7 @@ impl NameFilter {
     }
 }
 
+/// ClientAddress: the ranges that a client's address must be in.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct AddressList(Vec<RangeInclusive<IpAddr>>);
 
@@ -67,7 +75,7 @@ fn address(text: &str) -> Option<IpAddr> {
     text.trim().trim_matches(['[', ']']).parse().ok().map(|address: IpAddr| address.to_canonical())
 }
 
-/// `10.1.*` or `10.1.*.*`.
+/// Reads `10.1.*` or `10.1.*.*`.
 fn network(text: &str) -> Option<RangeInclusive<IpAddr>> {
     let fixed: Vec<&str> = text.trim_end_matches(".*").split('.').collect();
     let filled = |with| {
@@ -87,7 +95,7 @@ fn range(text: &str) -> Option<RangeInclusive<IpAddr>> {
 }
 
 impl AddressList {
-    /// `None` for `*`.
+    /// Returns `None` for `*`, which admits every address.
     pub(super) fn parse(text: &str) -> Result<Option<Self>, PolicyError> {
         if text.split(',').count() > MAX_ADDRESSES {
             return Err(PolicyError::new(371, "ClientAddress has more than 100 addresses."));

@@ -1,12 +1,17 @@
-//! Amlen's topic policies: their properties, checked as Amlen checks them and with its codes,
-//! whether they come from the file or over REST.
+//! Amlen's topic policies, from the file or over REST. Their properties are checked as Amlen checks
+//! them, and refused with Amlen's codes.
+//!
+//! `template` is a policy's Topic, and `filter` the properties that choose its clients.
+//! `crate::access` applies the policies.
 
+mod error;
 mod filter;
 mod template;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+pub use error::PolicyError;
 pub use filter::{AddressList, NameFilter, Protocol};
 pub use template::{Template, Variables};
 
@@ -18,7 +23,7 @@ const MAX_TEXT_CHARS: usize = 1024;
 const FILTERS: [&str; 6] =
     ["ClientID", "UserID", "GroupID", "CommonNames", "ClientAddress", "Protocol"];
 
-/// Each property, its name in the file, and its default.
+/// Each property's name in Amlen, its attribute in the file, and its default.
 pub const POLICY_PROPERTIES: [(&str, &str, &str); 13] = [
     ("Description", "description", ""),
     ("Topic", "topic", ""),
@@ -35,36 +40,23 @@ pub const POLICY_PROPERTIES: [(&str, &str, &str); 13] = [
     ("Protocol", "protocol", ""),
 ];
 
-/// `code` is the number in Amlen's `CWLNA` code.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{text}")]
-pub struct PolicyError {
-    pub code: u16,
-    pub text: String,
-}
-
-impl PolicyError {
-    pub fn new(code: u16, text: impl Into<String>) -> Self {
-        Self { code, text: text.into() }
-    }
-
-    pub fn bad_value(property: &str, advice: &str) -> Self {
-        Self::new(112, format!("The value of {property} is not valid: {advice}."))
-    }
-}
-
+/// Lets the clients that pass its filters publish or subscribe on some topics, and sets their
+/// limits there.
 #[derive(Clone, Debug, PartialEq)]
 pub struct TopicPolicy {
     pub name: String,
-    /// As they were given.
+    /// The properties as they were written. The fields from `topic` on are parsed from them.
     pub properties: BTreeMap<String, String>,
+    /// Where the file declares it. `None` if an administrator defined it.
     pub declared: Option<Location>,
     pub topic: Template,
     pub publish: bool,
     pub subscribe: bool,
     pub max_messages: u64,
+    /// MaxMessagesBehavior is DiscardOldMessages.
     pub discards_old: bool,
     pub max_ttl: Option<Duration>,
+    /// DisconnectedClientNotification.
     pub notifies: bool,
     pub client: Option<NameFilter>,
     pub user: Option<NameFilter>,
@@ -94,7 +86,10 @@ fn check_name(name: &str) -> Result<(), PolicyError> {
 }
 
 fn value<'a>(properties: &'a BTreeMap<String, String>, name: &str) -> &'a str {
-    let default = || POLICY_PROPERTIES.iter().find(|own| own.0 == name).map_or("", |own| own.2);
+    let default = || {
+        let row = POLICY_PROPERTIES.iter().find(|(property, ..)| *property == name);
+        row.map_or("", |(_, _, default)| *default)
+    };
     properties.get(name).map_or_else(default, String::as_str)
 }
 
@@ -169,7 +164,10 @@ impl TopicPolicy {
             properties,
         };
         if policy.notifies
-            && policy.protocols.as_ref().is_some_and(|own| !own.contains(&Protocol::Mqtt))
+            && policy
+                .protocols
+                .as_ref()
+                .is_some_and(|protocols| !protocols.contains(&Protocol::Mqtt))
         {
             Err(PolicyError::new(
                 380,
@@ -185,9 +183,22 @@ impl TopicPolicy {
         }
     }
 
-    /// As it was given, or its default.
+    /// A property as it was written, or its default.
     pub fn property(&self, name: &str) -> &str {
         value(&self.properties, name)
+    }
+
+    /// Advice for a Topic that is written as an MQTT filter.
+    pub fn likely_mistake(&self) -> Option<String> {
+        let levels = || self.property("Topic").split('/');
+        let is_wildcard = |level: &str| ["#", "+"].contains(&level);
+        let likely = levels().map(|level| if is_wildcard(level) { "*" } else { level });
+        levels().any(is_wildcard).then(|| {
+            format!(
+                "# and + in its Topic stand for themselves, so it lets no message through; you may mean {:?}",
+                Vec::from_iter(likely).join("/")
+            )
+        })
     }
 
     pub(super) fn read(reader: &Reader<'_>, name: String) -> Option<Self> {
@@ -195,6 +206,7 @@ impl TopicPolicy {
             Some((property.to_string(), reader.text(in_file)?))
         });
         let policy = Self::new(&name, given.collect()).map_err(|error| reader.error(error)).ok()?;
+        policy.likely_mistake().into_iter().for_each(|advice| reader.likely_mistake(advice));
         Some(Self { declared: Some(reader.location().clone()), ..policy })
     }
 }

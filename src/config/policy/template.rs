@@ -1,6 +1,6 @@
 //! A policy's Topic: text, `*`, and variables that stand for the client's names.
 
-use super::PolicyError;
+use super::error::PolicyError;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Variable {
@@ -16,7 +16,7 @@ enum Part {
     Variable(Variable),
 }
 
-/// A value that is missing is empty.
+/// One client's values for the variables. A missing value is empty, and then matches nothing.
 #[derive(Clone, Copy)]
 pub struct Variables<'a> {
     pub user: &'a str,
@@ -25,14 +25,14 @@ pub struct Variables<'a> {
     pub common_name: &'a str,
 }
 
-/// The stretches between its `*`s.
+/// A parsed Topic, as the segments between its `*`s. There is always at least one.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Template(Vec<Vec<Part>>);
 
-fn push_char(stretch: &mut Vec<Part>, c: char) {
-    match stretch.last_mut() {
+fn push_char(segment: &mut Vec<Part>, c: char) {
+    match segment.last_mut() {
         Some(Part::Text(text)) => text.push(c),
-        _ => stretch.push(Part::Text(c.into())),
+        _ => segment.push(Part::Text(c.into())),
     }
 }
 
@@ -41,12 +41,12 @@ impl Template {
         if text.is_empty() {
             return Err(PolicyError::bad_value("Topic", "it is empty"));
         }
-        let (mut stretches, mut stretch) = (Vec::new(), Vec::new());
+        let (mut segments, mut segment) = (Vec::new(), Vec::new());
         while let Some(c) = text.chars().next() {
             let Some(reference) = text.strip_prefix("${") else {
                 match c {
-                    '*' => stretches.push(std::mem::take(&mut stretch)),
-                    _ => push_char(&mut stretch, c),
+                    '*' => segments.push(std::mem::take(&mut segment)),
+                    _ => push_char(&mut segment, c),
                 }
                 text = &text[c.len_utf8()..];
                 continue;
@@ -54,12 +54,12 @@ impl Template {
             let unclosed = PolicyError::new(198, "A variable in Topic has no closing brace.");
             let (name, rest) = reference.split_once('}').ok_or(unclosed)?;
             match name {
-                "$" => push_char(&mut stretch, '$'),
-                "*" => push_char(&mut stretch, '*'),
-                "UserID" => stretch.push(Part::Variable(Variable::User)),
-                "GroupID" => stretch.push(Part::Variable(Variable::Group)),
-                "ClientID" => stretch.push(Part::Variable(Variable::Client)),
-                "CommonName" => stretch.push(Part::Variable(Variable::CommonName)),
+                "$" => push_char(&mut segment, '$'),
+                "*" => push_char(&mut segment, '*'),
+                "UserID" => segment.push(Part::Variable(Variable::User)),
+                "GroupID" => segment.push(Part::Variable(Variable::Group)),
+                "ClientID" => segment.push(Part::Variable(Variable::Client)),
+                "CommonName" => segment.push(Part::Variable(Variable::CommonName)),
                 _ => {
                     return Err(PolicyError::new(
                         199,
@@ -71,8 +71,8 @@ impl Template {
             }
             text = rest;
         }
-        stretches.push(stretch);
-        match Self(stretches) {
+        segments.push(segment);
+        match Self(segments) {
             template if template.group_variables() > 1 => {
                 Err(PolicyError::new(362, "Topic can have only one ${GroupID}."))
             }
@@ -92,8 +92,8 @@ impl Template {
         }
     }
 
-    /// `text` is a topic or a filter, in the slashed spelling. As with MQTT's wildcards, a topic
-    /// that starts with `$` is matched only where the template spells that out.
+    /// Whether the template matches `text`, a topic or a filter in the slashed spelling. As in
+    /// MQTT, a topic that starts with `$` matches only if the template starts with a literal `$`.
     pub fn matches(&self, text: &str, variables: Variables<'_>) -> bool {
         let matches = |group: &str| self.match_with(text, variables, group).is_some();
         text.starts_with(self.start())
@@ -112,11 +112,11 @@ impl Template {
                 Variable::Client => variables.client,
                 Variable::CommonName => variables.common_name,
             };
-            // A name with these in it would reach into other clients' topics.
+            // A name with one of these characters could match other clients' topics.
             (!value.is_empty() && !value.contains(['/', '+', '#', '%'])).then_some(value)
         };
-        let spell = |stretch: &Vec<Part>| -> Option<String> {
-            let parts = stretch.iter().map(|part| match part {
+        let spell = |segment: &Vec<Part>| -> Option<String> {
+            let parts = segment.iter().map(|part| match part {
                 Part::Text(text) => Some(text.as_str()),
                 Part::Variable(variable) => value(*variable),
             });
@@ -128,7 +128,7 @@ impl Template {
         let text = text.strip_suffix(&spell(last)?)?;
         middle
             .iter()
-            .try_fold(text, |text, stretch| Some(text.split_once(&spell(stretch)?)?.1))
+            .try_fold(text, |text, segment| Some(text.split_once(&spell(segment)?)?.1))
             .map(drop)
     }
 }

@@ -1,10 +1,11 @@
-//! What an address stands for.
+//! Translates between AMQP's addresses and the broker's queues and topics.
 
 use super::codec::{Fault, Value};
-use crate::broker::Broker;
+use crate::broker::client::ClientApi;
 use crate::topic::{QueueAddress, Topic, TopicBuf};
 
-/// The numbers are those of the annotations `x-opt-jms-dest` and `x-opt-jms-reply-to`.
+/// A type of JMS destination. The numbers are those of the annotations `x-opt-jms-dest` and
+/// `x-opt-jms-reply-to`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
     Queue = 0,
@@ -20,6 +21,7 @@ impl Kind {
         ["queue", "topic", "temporary-queue", "temporary-topic"][self as usize]
     }
 
+    /// The kind that a terminus's capabilities name.
     pub fn among(capabilities: Value<'_>) -> Option<Self> {
         Self::ALL.into_iter().rev().find(|kind| capabilities.has(kind.capability()))
     }
@@ -30,11 +32,11 @@ impl Kind {
     }
 }
 
-/// The queue, or the temporary topic, that it is. Otherwise it is a topic.
+/// The queue or the temporary topic that an address names. `None` if it names an ordinary topic.
 pub fn as_queue<'a>(
     text: &'a str,
     kind: Option<Kind>,
-    broker: &Broker,
+    broker: &ClientApi,
 ) -> Option<QueueAddress<'a>> {
     let address = QueueAddress::parse(text);
     let is_queue = match kind {
@@ -45,7 +47,7 @@ pub fn as_queue<'a>(
     is_queue.then_some(address)
 }
 
-pub fn to_topic(text: &str, kind: Option<Kind>, broker: &Broker) -> Result<TopicBuf, Fault> {
+pub fn to_topic(text: &str, kind: Option<Kind>, broker: &ClientApi) -> Result<TopicBuf, Fault> {
     as_queue(text, kind, broker)
         .map_or_else(|| TopicBuf::dotted(text), QueueAddress::to_topic)
         .map_err(Fault::invalid)

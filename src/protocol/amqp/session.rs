@@ -1,126 +1,51 @@
-//! A session: its links, its windows, and the outcomes that wait for the journal.
+//! A session and its links: `begin`, `flow`, `detach` and `end`, and the order in which links send.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::task::Waker;
 
-use super::codec::{Fault, Value, Writer, code, condition, write_frame};
+use super::codec::{Fault, Value, code, condition, write_performative};
 use super::context::Context;
+use super::endpoint::SessionEndpoint;
 use super::inbound::Inbound;
-use super::outbound::{Outbound, Partial};
-use super::output::Output;
-use super::settling::Unsettled;
-use crate::store::Ticket;
+use super::outbound::{EndCause, Outbound, PartialDelivery};
+use super::unsettled::Unsettled;
+use crate::broker::client::Closed;
+use crate::protocol::limits::OUTPUT_BYTES;
+use crate::protocol::output::OrderedOutput;
 
-pub enum Role {
+/// A connection's sessions, by their channels.
+pub type Sessions = BTreeMap<u16, Session>;
+
+/// Which way a link's messages go, while it is attached.
+pub enum LinkState {
     /// The client sends.
     Inbound(Box<Inbound>),
+    /// The router sends.
     Outbound(Box<Outbound>),
-    /// The router has detached it, and the client has not yet.
+    /// The router has detached the link, and awaits the client's `detach`.
     Detached,
 }
 
+/// A handle that the client has in use.
 pub struct Link {
-    pub role: Role,
-    /// The temporary queue or topic that it has made.
+    pub state: LinkState,
+    /// The temporary queue or topic that was made for this link.
     pub temporary: Option<Arc<str>>,
 }
 
-/// A link's part of a `flow`.
-pub struct LinkFlow {
-    pub handle: u32,
-    pub delivery_count: u32,
-    pub credit: u32,
-    pub drain: bool,
-}
-
-/// All of a session that its links need in order to speak.
-pub struct Wire {
-    pub channel: u16,
-    next_incoming_id: u32,
-    /// What the client knows to be left of the incoming window, and that window.
-    incoming: (u32, u32),
-    next_outgoing_id: u32,
-    /// How many more transfers the client takes.
-    pub remote_window: u32,
-    /// Encoded dispositions, each to be sent when its ticket is good.
-    owed: VecDeque<(Ticket, Vec<u8>)>,
-    owed_bytes: usize,
-}
-
-impl Wire {
-    pub fn flow(&mut self, link: Option<LinkFlow>, out: &mut Output) {
-        self.incoming.0 = self.incoming.1;
-        out.frame(self.channel, code::FLOW, |flow| {
-            flow.uint(self.next_incoming_id)
-                .uint(self.incoming.1)
-                .uint(self.next_outgoing_id)
-                .uint(i32::MAX as u32);
-            link.map(|link| {
-                flow.uint(link.handle)
-                    .uint(link.delivery_count)
-                    .uint(link.credit)
-                    .null()
-                    .bool(link.drain)
-            });
-        });
-    }
-
-    #[inline]
-    pub fn note_transfer_received(&mut self) {
-        (self.next_incoming_id, self.incoming.0) =
-            (self.next_incoming_id.wrapping_add(1), self.incoming.0.saturating_sub(1));
-    }
-
-    #[inline]
-    pub fn note_transfer_sent(&mut self) {
-        (self.next_outgoing_id, self.remote_window) =
-            (self.next_outgoing_id.wrapping_add(1), self.remote_window - 1);
-    }
-
-    /// A disposition, of the router as the receiver or as the sender.
-    pub fn owe(
-        &mut self,
-        ticket: Ticket,
-        as_receiver: bool,
-        (first, last): (u32, u32),
-        settled: bool,
-        state: impl FnOnce(&mut Writer<'_>),
-    ) {
-        let mut bytes = self.owed.pop_back_if(|last| last.0 == ticket).unwrap_or_default().1;
-        self.owed_bytes -= bytes.len();
-        write_frame(
-            &mut bytes,
-            self.channel,
-            code::DISPOSITION,
-            |own| state(own.bool(as_receiver).uint(first).uint(last).bool(settled)),
-            &[],
-        );
-        self.owed_bytes += bytes.len();
-        self.owed.push_back((ticket, bytes));
-    }
-
-    /// Before a frame that says that all is done.
-    fn pay_all(&mut self, context: &mut Context) {
-        for (ticket, bytes) in self.owed.drain(..) {
-            context.out.wait_for(ticket);
-            context.out.bytes.extend(bytes);
-        }
-        self.owed_bytes = 0;
-        context.out.wait_for(context.acknowledged);
-    }
-}
-
+/// One session of a connection. `attach.rs`, `transfer.rs` and `disposition.rs` handle its other
+/// performatives.
 pub struct Session {
-    pub wire: Wire,
-    /// By the client's handles, which the router uses too.
+    pub endpoint: SessionEndpoint,
+    /// The links by the client's handles, which the router uses too.
     pub links: BTreeMap<u32, Link>,
     pub max_handle: u32,
     pub unsettled: Unsettled,
-    /// The message whose first frames have been sent.
-    pub partial: Option<Partial>,
-    /// The link that was last the first to send.
-    pub turn: u32,
+    /// The outgoing message of which only the first frames have been sent.
+    pub partial: Option<PartialDelivery>,
+    /// The link that last sent. The next round starts after it.
+    pub last_served: u32,
 }
 
 pub fn no_link() -> Fault {
@@ -129,41 +54,31 @@ pub fn no_link() -> Fault {
 
 impl Session {
     pub fn begin(channel: u16, begin: Value<'_>, context: &mut Context) -> Result<Self, Fault> {
-        let ([_, next_id, window, _, max_handle], own) = (begin.fields()?, context.template);
-        let wire = Wire {
-            channel,
-            next_incoming_id: next_id.required()?,
-            incoming: (own.incoming_window, own.incoming_window),
-            next_outgoing_id: 0,
-            remote_window: window.required()?,
-            owed: VecDeque::new(),
-            owed_bytes: 0,
-        };
-        let max_handle = max_handle.optional()?.unwrap_or(u32::MAX).min(own.max_handle);
-        context.out.frame(channel, code::BEGIN, |begin| {
+        let ([_, next_id, window, _, max_handle], template) = (begin.fields()?, context.template);
+        let mut endpoint =
+            SessionEndpoint::new(channel, next_id.required()?, template.incoming_window);
+        endpoint.remote_window = window.required()?;
+        let max_handle = max_handle.optional()?.unwrap_or(u32::MAX).min(template.max_handle);
+        write_performative(context.out.bytes(), channel, code::BEGIN, |begin| {
             _ = begin
                 .ushort(channel)
                 .uint(0)
-                .uint(own.incoming_window)
+                .uint(template.incoming_window)
                 .uint(i32::MAX as u32)
-                .uint(own.max_handle)
+                .uint(template.max_handle)
         });
         Ok(Self {
-            wire,
+            endpoint,
             links: BTreeMap::new(),
             max_handle,
             unsettled: Unsettled::default(),
             partial: None,
-            turn: 0,
+            last_served: 0,
         })
     }
 
-    pub fn owed_bytes(&self) -> usize {
-        self.wire.owed_bytes
-    }
-
     pub fn outbound(&mut self, handle: u32) -> Option<&mut Outbound> {
-        if let Role::Outbound(link) = &mut self.links.get_mut(&handle)?.role {
+        if let LinkState::Outbound(link) = &mut self.links.get_mut(&handle)?.state {
             Some(link)
         } else {
             None
@@ -171,19 +86,23 @@ impl Session {
     }
 
     /// Whether some publisher waits for this client to take or acknowledge messages.
-    pub fn holds_somebody_back(&self) -> bool {
-        self.links.values().any(|link| matches!(&link.role, Role::Outbound(own) if own.subscriber.queue().stats().holds_back.is_some()))
+    pub fn blocks_a_publisher(&self) -> bool {
+        self.links.values().any(|link| match &link.state {
+            LinkState::Outbound(outbound) => {
+                outbound.subscriber.queue().stats().holds_back.is_some()
+            }
+            _ => false,
+        })
     }
 
     pub fn flow(&mut self, flow: Value<'_>, context: &mut Context) -> Result<(), Fault> {
         let [next_id, window, _, _, handle, count, credit, _, drain, echo, properties] =
             flow.fields()?;
-        let in_flight = self.wire.next_outgoing_id.wrapping_sub(next_id.optional()?.unwrap_or(0));
-        self.wire.remote_window = window.required::<u32>()?.saturating_sub(in_flight);
+        self.endpoint.update_remote_window(next_id.optional()?.unwrap_or(0), window.required()?);
         let state = match handle.optional()? {
             None => None,
-            Some(handle) => match &mut self.links.get_mut(&handle).ok_or_else(no_link)?.role {
-                Role::Outbound(_) if properties.get("txn-id").is_some() => {
+            Some(handle) => match &mut self.links.get_mut(&handle).ok_or_else(no_link)?.state {
+                LinkState::Outbound(_) if properties.get("txn-id").is_some() => {
                     self.fail_link(
                         handle,
                         &Fault::new(
@@ -194,58 +113,72 @@ impl Session {
                     );
                     None
                 }
-                Role::Outbound(link) => {
+                LinkState::Outbound(link) => {
                     Some(link.flow(count.optional()?, credit.optional()?, drain.is_true()))
                 }
-                Role::Inbound(link) => Some(link.state()),
-                Role::Detached => None,
+                LinkState::Inbound(link) => Some(link.state()),
+                LinkState::Detached => None,
             },
         };
         if echo.is_true() {
-            self.wire.flow(state, &mut context.out);
+            self.endpoint.flow(state, &mut context.out);
         }
         Ok(())
     }
 
-    /// Ends what a link does. With `closes`, its durable goes too; the error says why it does not.
-    fn let_go(&mut self, handle: u32, closes: bool, context: &mut Context) -> Result<(), Fault> {
+    /// Releases all that a link holds, and leaves it detached. An error says why the durable of a
+    /// closed link cannot be deleted.
+    fn end_link(
+        &mut self,
+        handle: u32,
+        cause: EndCause,
+        context: &mut Context,
+    ) -> Result<(), Fault> {
         let Some(link) = self.links.get_mut(&handle) else { return Ok(()) };
-        let (role, temporary) =
-            (std::mem::replace(&mut link.role, Role::Detached), link.temporary.take());
-        let outcome = match role {
-            Role::Inbound(link) => {
-                link.end(&mut self.wire, context);
+        let (state, temporary) =
+            (std::mem::replace(&mut link.state, LinkState::Detached), link.temporary.take());
+        let outcome = match state {
+            LinkState::Inbound(link) => {
+                link.end(&mut self.endpoint, context);
                 Ok(())
             }
-            Role::Outbound(link) => {
+            LinkState::Outbound(link) => {
                 self.unsettled.forget(handle);
-                self.partial.take_if(|partial| partial.handle == handle);
-                link.end(closes, context)
+                self.partial.take_if(|partial| partial.transfer.handle == handle);
+                link.end(cause, context)
             }
-            Role::Detached => Ok(()),
+            LinkState::Detached => Ok(()),
         };
         temporary.and_then(|name| context.temporaries.remove(&name));
-        self.wire.pay_all(context);
+        self.endpoint.flush_dispositions(context.acknowledged, &mut context.out);
         outcome
     }
 
-    pub fn write_detach(&self, handle: u32, closed: bool, fault: Option<&Fault>, out: &mut Output) {
-        out.frame(self.wire.channel, code::DETACH, |detach| {
+    pub fn write_detach(
+        &self,
+        handle: u32,
+        closed: bool,
+        fault: Option<&Fault>,
+        out: &mut OrderedOutput,
+    ) {
+        write_performative(out.bytes(), self.endpoint.channel, code::DETACH, |detach| {
             detach.uint(handle).bool(closed);
             fault.inspect(|fault| fault.write(detach));
         });
     }
 
+    /// Closes a link from the router's side.
     pub fn fail_link(&mut self, handle: u32, fault: &Fault, context: &mut Context) {
-        let _ = self.let_go(handle, false, context);
+        let _ = self.end_link(handle, EndCause::Forced, context);
         self.write_detach(handle, true, Some(fault), &mut context.out);
     }
 
     pub fn detach(&mut self, detach: Value<'_>, context: &mut Context) -> Result<(), Fault> {
         let [handle, closed] = detach.fields()?;
         let handle = handle.required()?;
-        if !matches!(self.links.get(&handle).ok_or_else(no_link)?.role, Role::Detached) {
-            let fault = self.let_go(handle, closed.is_true(), context).err();
+        if !matches!(self.links.get(&handle).ok_or_else(no_link)?.state, LinkState::Detached) {
+            let cause = if closed.is_true() { EndCause::Closed } else { EndCause::Detached };
+            let fault = self.end_link(handle, cause, context).err();
             self.write_detach(handle, closed.is_true(), fault.as_ref(), &mut context.out);
         }
         self.links.remove(&handle);
@@ -253,27 +186,61 @@ impl Session {
         Ok(())
     }
 
-    pub fn end(mut self, context: &mut Context) {
-        Vec::from_iter(self.links.keys().copied())
-            .into_iter()
-            .for_each(|handle| _ = self.let_go(handle, false, context));
-        self.wire.pay_all(context);
+    /// Ends the links on which the client receives.
+    pub fn end_consumers(&mut self, cause: EndCause, context: &mut Context) {
+        let links =
+            self.links.iter().filter(|(_, link)| matches!(link.state, LinkState::Outbound(_)));
+        for handle in Vec::from_iter(links.map(|(handle, _)| *handle)) {
+            _ = self.end_link(handle, cause, context);
+        }
+    }
+
+    pub fn end(mut self, cause: EndCause, context: &mut Context) {
+        for handle in Vec::from_iter(self.links.keys().copied()) {
+            _ = self.end_link(handle, cause, context);
+        }
+        self.endpoint.flush_dispositions(context.acknowledged, &mut context.out);
         context.links -= self.links.len();
     }
 
-    /// Returns whether it has sent any message.
+    /// Writes the dispositions that are due, then messages. Returns whether it has sent any
+    /// message.
     pub fn send(&mut self, waker: &Waker, context: &mut Context) -> Result<bool, Fault> {
-        let wire = &mut self.wire;
-        while let Some((ticket, bytes)) = wire.owed.front()
-            && context.broker.store().journal().poll(*ticket, waker)?.is_ready()
-        {
-            context.out.bytes.extend_from_slice(bytes);
-            wire.owed_bytes -= bytes.len();
-            wire.owed.pop_front();
-        }
-        if wire.incoming.0 <= wire.incoming.1 / 2 {
-            wire.flow(None, &mut context.out);
-        }
+        self.endpoint.release_dispositions(context.broker.commits(), waker, &mut context.out)?;
+        self.endpoint.renew_incoming_window(&mut context.out);
         self.deliver(waker, context)
+    }
+
+    /// Sends messages, with the links taking turns to be first. Returns whether any link has sent.
+    fn deliver(&mut self, waker: &Waker, context: &mut Context) -> Result<bool, Fault> {
+        let (before, first, mut failed) = (context.out.backlog(), self.last_served, Vec::new());
+        self.partial.take_if(|partial| partial.send(&mut self.endpoint, context));
+        let mut has_taken = false;
+        for later in [true, false] {
+            for (handle, link) in
+                self.links.iter_mut().filter(|(handle, _)| (**handle > first) == later)
+            {
+                let LinkState::Outbound(link) = &mut link.state else { continue };
+                if self.partial.is_some()
+                    || self.endpoint.remote_window == 0
+                    || context.out.backlog() >= OUTPUT_BYTES
+                {
+                    break;
+                }
+                let sent = match link.take(waker, &mut self.endpoint, context) {
+                    Ok(false) => continue,
+                    Ok(true) => link.send(&mut self.endpoint, &mut self.unsettled, context),
+                    Err(Closed::Storage(error)) => return Err(error.into()),
+                    Err(closed) => Err(closed.into()),
+                };
+                (self.last_served, has_taken) = (*handle, true);
+                match sent {
+                    Ok(partial) => self.partial = partial,
+                    Err(fault) => failed.push((*handle, fault)),
+                }
+            }
+        }
+        failed.iter().for_each(|(handle, fault)| self.fail_link(*handle, fault, context));
+        Ok(has_taken || context.out.backlog() > before)
     }
 }

@@ -1,308 +1,404 @@
-//! A connection's local transactions, from `declare` to `discharge`. Any of its sessions can work
-//! in any of them.
+//! A connection's local transactions, from `declare` until `discharge.rs` commits them. Any of the
+//! connection's sessions can work in any of them.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
-use std::task::{Poll, Waker};
+use std::sync::Arc;
+use std::task::Waker;
+use std::time::Duration;
 
-use super::client::Sessions;
 use super::codec::{Fault, Malformed, Value, code, condition};
-use super::context::Context;
-use super::inbound::{Start, write_outcome};
-use super::session::{Session, Wire};
-use super::settling::{Outcome, Sent};
-use crate::broker::{Held, MAX_TRANSACTION, Publication, Refusal, RefusalCode, Transaction};
-use crate::store::{Tally, Ticket};
+use super::delivery_state::{Outcome, TransactionId, transaction_id, write_outcome};
+use super::endpoint::{Disposition, Role, SessionEndpoint};
+use super::unsettled::{SentRange, Unsettled};
+use crate::access::Identity;
+use crate::broker::client::{
+    ClientApi, HeldDeliveries, Publication, Refusal, RefusalCode, ReturnCause, RollbackCause,
+    SMALL_TRANSACTION, Ticket, Transaction,
+};
+use crate::message::{Tally, Uptime};
+use crate::protocol::publishing::HeldBytes;
 
 const MAX_TRANSACTIONS: usize = 1024;
-/// For all of a connection's together.
-const MAX_OPEN_BYTES: u64 = 4 * MAX_TRANSACTION.bytes;
-/// What a commit that waits counts as, among what flow control holds back.
-const WAITING_BYTES: usize = 512;
+/// The connection is not read while this many writes of its large transactions are under way.
+const MAX_WRITES: usize = 2;
+/// How often received messages are checked against their queues' `ack-timeout`.
+const OVERDUE_CHECK_INTERVAL: Duration = Duration::from_millis(500);
+/// What a commit counts towards the connection's [`HeldBytes`] while it waits.
+pub const PENDING_COMMIT_BYTES: usize = 512;
 
-/// 0 is none that the router has declared.
-pub type TransactionId = u64;
-/// The channel and the handle of a coordinator's link.
-type Coordinator = (u16, u32);
+/// A link on which the client declares and discharges transactions.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Coordinator {
+    pub channel: u16,
+    pub handle: u32,
+}
 
-#[derive(Default)]
-struct Open {
-    work: Transaction,
-    /// Other outcomes than `accepted`, which take effect after the commit.
-    afterwards: Vec<(Held, Outcome)>,
-    /// By channel. These stay with their consumer unless it commits.
-    unsettled: Vec<(u16, Range<u64>, Outcome)>,
-    /// Sends whose last frame has not come.
+/// The delivery of a `declare` or a `discharge`.
+#[derive(Clone, Copy)]
+pub struct ControlRequest {
+    pub coordinator: Coordinator,
+    pub delivery_id: u32,
+    /// The router settles the delivery together with its answer.
+    pub settles_first: bool,
+}
+
+impl ControlRequest {
+    fn disposition(self) -> Disposition {
+        let id = self.delivery_id;
+        Disposition { role: Role::Receiver, first: id, last: id, settled: self.settles_first }
+    }
+
+    /// Accepts the request, or rejects it with `fault`, once `ticket` is committed.
+    pub fn answer(self, ticket: Ticket, fault: Option<&Fault>, endpoint: &mut SessionEndpoint) {
+        endpoint.defer_disposition(ticket, self.disposition(), |state| {
+            write_outcome(fault, None, state)
+        });
+    }
+}
+
+/// An outcome that the client has given within a transaction, for deliveries that it has not settled.
+pub struct Retirement<D> {
+    pub channel: u16,
+    pub deliveries: D,
+    pub outcome: Outcome,
+}
+
+/// A transaction that is declared, and neither committed nor rolled back.
+pub struct OpenTransaction {
+    /// The link that declared it.
+    coordinator: Coordinator,
+    pub work: Transaction,
+    /// Outcomes other than `accepted`, which take effect after the commit.
+    pub after_commit: Vec<(HeldDeliveries, Outcome)>,
+    /// How many messages have those outcomes, and how large those in memory are.
+    after_commit_size: Tally,
+    /// These deliveries stay with their consumer unless the transaction commits.
+    pub unsettled: Vec<Retirement<Range<u64>>>,
+    /// How many messages sent in it still lack their last frame.
     unfinished: usize,
 }
 
-impl Open {
-    fn add(&mut self, held: Held, outcome: Outcome) {
+impl OpenTransaction {
+    fn new(coordinator: Coordinator, work: Transaction) -> Self {
+        let (after_commit, after_commit_size, unsettled) = Default::default();
+        Self { coordinator, work, after_commit, after_commit_size, unsettled, unfinished: 0 }
+    }
+
+    /// Adds deliveries, which get `outcome` if the transaction commits.
+    pub fn add(&mut self, held: HeldDeliveries, outcome: Outcome) {
         if outcome == Outcome::Accepted {
-            self.work.acknowledge(held)
-        } else if self.work.grow(Tally { count: 0, bytes: held.loaded_bytes() }) {
-            self.afterwards.push((held, outcome))
+            return self.work.acknowledge(held);
+        } else if held.came_too_late() {
+            self.work.set_rollback_only(RollbackCause::Overdue);
+        }
+        // These outcomes are applied all at once, so they stay within the size of a small commit.
+        let more = Tally { count: held.count(), bytes: held.loaded_bytes() };
+        let Tally { count, bytes } = self.after_commit_size;
+        if count + more.count > SMALL_TRANSACTION.count || bytes > SMALL_TRANSACTION.bytes {
+            self.set_rollback_only(format!(
+                "a transaction gives an outcome other than accepted to at most {} messages, of {} MiB",
+                SMALL_TRANSACTION.count,
+                SMALL_TRANSACTION.bytes >> 20
+            ));
+        } else if self.work.keep_in_memory(more.bytes + held.overhead_bytes()) {
+            self.after_commit_size += more;
+            return self.after_commit.push((held, outcome));
+        }
+        held.give_back(ReturnCause::Interrupted);
+    }
+
+    /// Notes an outcome for deliveries that stay with their consumer until the commit.
+    pub fn add_unsettled(&mut self, retired: Retirement<Range<u64>>) {
+        if let Some(last) = self.unsettled.last_mut()
+            && (last.channel, last.outcome, last.deliveries.end)
+                == (retired.channel, retired.outcome, retired.deliveries.start)
+        {
+            last.deliveries.end = retired.deliveries.end;
+        } else if self.work.keep_in_memory(2 * size_of_val(&retired) as u64) {
+            self.unsettled.push(retired);
         }
     }
 
-    /// Takes deliveries out of their session. The client takes those of a link that has ended for
-    /// consumed, though they have gone back to their queue.
-    fn take(&mut self, session: &mut Session, ids: Range<u64>) -> Vec<Sent> {
-        if session.unsettled.has_forgotten_any(ids.clone()) {
-            self.work.doom("a link has ended before its deliveries were settled".into());
+    fn has_deadline(&self) -> bool {
+        self.work.has_deadline() || self.after_commit.iter().any(|(held, _)| held.has_deadline())
+    }
+
+    /// If a message has been in the transaction for longer than its queue's `ack-timeout`, all the
+    /// received messages have failed, and the transaction can only roll back.
+    fn time_out_if_overdue(&mut self) {
+        if self.work.is_overdue() || self.after_commit.iter().any(|(held, _)| held.is_overdue()) {
+            self.after_commit
+                .drain(..)
+                .for_each(|(held, _)| _ = held.give_back(ReturnCause::Failed));
+            self.work.time_out();
         }
-        session.unsettled.take(ids)
+    }
+
+    fn set_rollback_only(&mut self, reason: impl Into<String>) {
+        self.work.set_rollback_only(RollbackCause::Protocol(reason.into()));
+    }
+
+    /// The ticket covers the failed deliveries that the rollback counts.
+    fn roll_back(self, cause: ReturnCause) -> Ticket {
+        let returned = self.after_commit.into_iter().map(|(held, _)| held.give_back(cause));
+        returned.fold(self.work.roll_back(cause), Ticket::max)
+    }
+
+    /// Takes deliveries out of their session. If the link of any has ended, the transaction must
+    /// fail: those have gone back to their queue, and the client would believe them consumed.
+    pub fn take_deliveries(
+        &mut self,
+        unsettled: &mut Unsettled,
+        ids: Range<u64>,
+    ) -> Vec<SentRange> {
+        if unsettled.has_forgotten_any(ids.clone()) {
+            self.set_rollback_only("a link has ended before its deliveries were settled");
+        }
+        unsettled.take(ids)
     }
 }
 
-struct Commit {
-    open: Open,
-    coordinator: Coordinator,
-    /// The `discharge`, and whether the router settles it.
-    request: (Start, bool),
-    /// Taken from `unsettled`, to be settled once it is over.
-    owed: Vec<(u16, Sent, Outcome)>,
+/// A transaction that the client has asked to commit. It waits here while flow control holds it
+/// back, and between the steps of a large commit.
+pub struct PendingCommit {
+    pub open: OpenTransaction,
+    /// The `discharge`. It may have come on another link than the `declare`.
+    pub request: ControlRequest,
+    /// Taken from `open.unsettled`. The router settles these when the commit is over.
+    pub to_settle: Vec<Retirement<SentRange>>,
+    /// Since when flow control has kept a large commit from taking a step.
+    pub held_back_since: Option<Uptime>,
 }
 
-#[derive(Default)]
+/// All the transactions of one connection.
 pub struct Transactions {
-    open: BTreeMap<TransactionId, (Coordinator, Open)>,
-    commits: VecDeque<Commit>,
+    broker: Arc<ClientApi>,
+    identity: Arc<Identity>,
+    open: BTreeMap<TransactionId, OpenTransaction>,
+    pub commits: VecDeque<PendingCommit>,
     last_id: TransactionId,
     has_new_commit: bool,
-}
-
-impl Transactions {
-    /// Whether a commit has been asked for since the last call.
-    #[inline]
-    pub fn take_news(&mut self) -> bool {
-        std::mem::take(&mut self.has_new_commit)
-    }
-
-    /// A link's unfinished send was in one transaction, or none, and is now in another.
-    #[inline]
-    pub fn note_unfinished(&mut self, before: Option<TransactionId>, now: Option<TransactionId>) {
-        for (id, change) in [(before, -1), (now, 1)] {
-            if let Some((_, open)) = id.and_then(|id| self.open.get_mut(&id)) {
-                open.unfinished = open.unfinished.saturating_add_signed(change);
-            }
-        }
-    }
-
-    /// For a send that will never be part of it.
-    pub fn doom(&mut self, id: Option<TransactionId>, reason: &str) {
-        if let Some((_, open)) = id.and_then(|id| self.open.get_mut(&id)) {
-            open.work.doom(reason.into());
-        }
-    }
-
-    /// The next session on the channel will use the same ids for other deliveries.
-    pub fn forget_session(&mut self, channel: u16) {
-        self.commits.iter_mut().for_each(|commit| commit.owed.retain(|own| own.0 != channel));
-        let all = self.open.values_mut().map(|own| &mut own.1);
-        for open in all.chain(self.commits.iter_mut().map(|commit| &mut commit.open)) {
-            if open.unsettled.extract_if(.., |own| own.0 == channel).count() > 0 {
-                open.work.doom("a session has ended before its deliveries were settled".into());
-            }
-        }
-    }
-}
-
-fn id_of(value: Value<'_>) -> TransactionId {
-    if let Value::Binary(bytes) = value {
-        bytes.try_into().map_or(0, u64::from_be_bytes)
-    } else {
-        0
-    }
+    /// The writes of large transactions' sends that may not be committed yet, in order.
+    writes: VecDeque<Ticket>,
+    /// Some open transaction may hold messages that have an `ack-timeout`.
+    may_have_deadline: bool,
+    next_overdue_check: Uptime,
 }
 
 fn unknown() -> Fault {
     Fault::new(condition::UNKNOWN_ID, "there is no such transaction")
 }
 
-/// The transaction and the outcome in it, if a delivery's state is transactional.
-#[inline]
-pub fn read_state(state: Value<'_>) -> Result<Option<(TransactionId, Value<'_>)>, Malformed> {
-    match state {
-        Value::Described(code::TRANSACTIONAL_STATE, mut bytes) => {
-            Value::read(&mut bytes)?.fields().map(|[id, outcome]| Some((id_of(id), outcome)))
+impl Transactions {
+    pub fn new(broker: Arc<ClientApi>, identity: Arc<Identity>) -> Self {
+        let (open, commits, last_id, has_new_commit, writes, may_have_deadline) =
+            Default::default();
+        Self {
+            broker,
+            identity,
+            open,
+            commits,
+            last_id,
+            has_new_commit,
+            writes,
+            may_have_deadline,
+            next_overdue_check: Uptime::NEVER,
         }
-        _ => Ok(None),
     }
-}
 
-fn answer((start, settles): (Start, bool), ticket: Ticket, fault: Option<&Fault>, wire: &mut Wire) {
-    wire.owe(ticket, true, (start.id, start.id), settles, |state| {
-        write_outcome(fault, None, state)
-    });
-}
+    /// The transaction in which the client gives an outcome.
+    pub fn for_outcome(&mut self, id: TransactionId) -> Result<&mut OpenTransaction, Fault> {
+        self.may_have_deadline = true;
+        self.open.get_mut(&id).ok_or_else(unknown)
+    }
 
-/// A message to the coordinator.
-pub fn control(
-    body: Value<'_>,
-    (handle, start, settles): (u32, Start, bool),
-    wire: &mut Wire,
-    context: &mut Context,
-) -> Result<(), Fault> {
-    let (all, coordinator) = (&mut context.transactions, (wire.channel, handle));
-    let fault = match body.described()? {
-        _ if start.is_settled => {
-            return Err(Fault::illegal("a message to the coordinator is presettled"));
+    /// When [`Self::check_ack_timeouts`] has to be called again.
+    pub fn deadline(&self) -> Uptime {
+        self.next_overdue_check
+    }
+
+    /// Fails the transactions that have held a message for too long.
+    #[inline]
+    pub fn check_ack_timeouts(&mut self, now: Uptime) {
+        if now >= self.next_overdue_check {
+            self.open.values_mut().for_each(OpenTransaction::time_out_if_overdue);
+            self.may_have_deadline = self.open.values().any(OpenTransaction::has_deadline);
+            self.next_overdue_check = Uptime::NEVER;
         }
-        Some((code::DECLARE, fields)) if fields.fields()? != [Value::Null] => {
-            Some(Fault::new(condition::NOT_IMPLEMENTED, "there are only local transactions"))
+        if self.may_have_deadline && self.next_overdue_check == Uptime::NEVER {
+            self.next_overdue_check = now + OVERDUE_CHECK_INTERVAL;
         }
-        Some((code::DECLARE, _)) if all.open.len() + all.commits.len() >= MAX_TRANSACTIONS => {
-            Some(Fault::new(
-                condition::RESOURCE_LIMIT_EXCEEDED,
-                "a connection has at most 1,024 transactions",
-            ))
+    }
+
+    /// Whether the client sends faster than the store takes its large transactions.
+    #[inline]
+    pub fn waits_for_disk(&self) -> bool {
+        self.writes.len() >= MAX_WRITES
+    }
+
+    /// Forgets the writes that are committed. `waker` is woken when the next one is.
+    #[inline]
+    pub fn poll_writes(&mut self, waker: &Waker) {
+        let commits = self.broker.commits();
+        // A write that has failed makes its transaction's commit fail.
+        while self.writes.pop_front_if(|ticket| commits.poll(*ticket, waker).is_ready()).is_some() {
         }
-        Some((code::DECLARE, _)) => {
-            all.last_id += 1;
-            all.open.insert(all.last_id, (coordinator, Open::default()));
-            let id = all.last_id.to_be_bytes();
-            wire.owe(Ticket::default(), true, (start.id, start.id), settles, |state| {
-                _ = state.list(code::DECLARED, |own| _ = own.binary(&id))
-            });
-            return Ok(());
+    }
+
+    /// Whether a commit has been asked for since the last call.
+    #[inline]
+    pub fn take_has_new_commit(&mut self) -> bool {
+        std::mem::take(&mut self.has_new_commit)
+    }
+
+    /// Notes which transaction, if any, a link's unfinished message was in before a frame, and which
+    /// it is in now.
+    #[inline]
+    pub fn note_unfinished(&mut self, before: Option<TransactionId>, now: Option<TransactionId>) {
+        for (id, change) in [(before, -1), (now, 1)] {
+            if let Some(open) = id.and_then(|id| self.open.get_mut(&id)) {
+                // A client can name a transaction before it declares it, and that was not counted.
+                open.unfinished = open.unfinished.saturating_add_signed(change);
+            }
         }
-        Some((code::DISCHARGE, fields)) => {
-            let [id, fails] = fields.fields()?;
-            match all.open.remove(&id_of(id)) {
-                None => Some(unknown()),
-                Some(_) if fails.is_true() => None,
-                Some((_, mut open)) => {
-                    if open.unfinished > 0 {
-                        open.work.doom("a message in it was sent only in part".into());
+    }
+
+    /// Makes a transaction fail, because a message that was sent in it will never be part of it.
+    pub fn set_rollback_only(&mut self, id: Option<TransactionId>, reason: &str) {
+        if let Some(open) = id.and_then(|id| self.open.get_mut(&id)) {
+            open.set_rollback_only(reason);
+        }
+    }
+
+    /// Forgets the deliveries of a session that has ended. The next session on the channel will use
+    /// the same ids for other deliveries.
+    pub fn forget_session(&mut self, channel: u16) {
+        for commit in &mut self.commits {
+            commit.to_settle.retain(|retired| retired.channel != channel);
+        }
+        let committing = self.commits.iter_mut().map(|commit| &mut commit.open);
+        for open in self.open.values_mut().chain(committing) {
+            if open.unsettled.extract_if(.., |retired| retired.channel == channel).count() > 0 {
+                open.set_rollback_only("a session has ended before its deliveries were settled");
+            }
+        }
+    }
+
+    /// Handles the body of a message to the coordinator. An error closes the connection.
+    pub fn control(
+        &mut self,
+        body: Value<'_>,
+        request: ControlRequest,
+        endpoint: &mut SessionEndpoint,
+        held: &mut HeldBytes,
+    ) -> Result<(), Fault> {
+        match body.described()? {
+            Some((code::DECLARE, fields)) => {
+                let [global_id] = fields.fields()?;
+                self.declare(global_id, request, endpoint);
+            }
+            Some((code::DISCHARGE, fields)) => {
+                let [id, fails] = fields.fields()?;
+                match self.open.remove(&transaction_id(id)) {
+                    None => request.answer(Ticket::default(), Some(&unknown()), endpoint),
+                    Some(open) if fails.is_true() => {
+                        request.answer(open.roll_back(ReturnCause::Failed), None, endpoint)
                     }
-                    all.commits.push_back(Commit {
-                        open,
-                        coordinator,
-                        request: (start, settles),
-                        owed: Vec::new(),
-                    });
-                    all.has_new_commit = true;
-                    context.held_bytes += WAITING_BYTES;
-                    return Ok(());
+                    Some(open) => self.start_commit(open, request, held),
                 }
             }
-        }
-        _ => {
-            return Err(
-                Malformed("a message to the coordinator is neither declare nor discharge").into()
-            );
-        }
-    };
-    answer((start, settles), Ticket::default(), fault.as_ref(), wire);
-    Ok(())
-}
-
-/// Returns the refusals among them.
-pub fn send(id: TransactionId, publication: Publication, context: &mut Context) -> Vec<Refusal> {
-    let Transactions { open, commits, .. } = &mut context.transactions;
-    let all = open.values().map(|own| &own.1).chain(commits.iter().map(|commit| &commit.open));
-    let bytes: u64 = all.map(|own| own.work.size().bytes).sum();
-    let Some((_, Open { work, .. })) = open.get_mut(&id) else {
-        return vec![Refusal {
-            positions: (0..publication.len()).into(),
-            code: RefusalCode::Invalid,
-            reason: unknown().text.into(),
-        }];
-    };
-    if bytes > MAX_OPEN_BYTES {
-        work.doom(format!(
-            "a connection's transactions have at most {} MiB together",
-            MAX_OPEN_BYTES >> 20
-        ));
-    }
-    work.send(publication)
-}
-
-/// A disposition within a transaction. What is settled in it comes again if it is rolled back.
-pub fn retire(
-    id: TransactionId,
-    (session, ids): (&mut Session, Range<u64>),
-    outcome: Option<Outcome>,
-    is_settled: bool,
-    context: &mut Context,
-) -> Result<(), Fault> {
-    let (_, open) = context.transactions.open.get_mut(&id).ok_or_else(unknown)?;
-    if !is_settled {
-        if let Some(outcome) = outcome
-            .filter(|_| open.work.grow(Tally { count: (ids.end - ids.start).max(1), bytes: 0 }))
-        {
-            open.unsettled.push((session.wire.channel, ids, outcome));
-        }
-        return Ok(());
-    }
-    for sent in open.take(session, ids) {
-        let Some(link) = session.outbound(sent.handle) else { continue };
-        let held = link.subscriber.hold(sent.tags());
-        if open.work.grow(Tally { count: sent.count(), bytes: 0 }) {
-            open.add(held, outcome.unwrap_or(link.terms.default_outcome));
-        }
-    }
-    Ok(())
-}
-
-/// Rolls back the transactions of a coordinator's link that has ended.
-pub fn abandon(coordinator: Coordinator, context: &mut Context) {
-    let Transactions { open, commits, .. } = &mut context.transactions;
-    let before = commits.len();
-    open.retain(|_, own| own.0 != coordinator);
-    commits.retain(|commit| commit.coordinator != coordinator);
-    context.held_bytes -= WAITING_BYTES * (before - commits.len());
-}
-
-impl Commit {
-    fn take_unsettled(&mut self, sessions: &mut Sessions) {
-        for (channel, ids, outcome) in std::mem::take(&mut self.open.unsettled) {
-            let Some(session) = sessions.get_mut(&channel) else { continue };
-            for sent in self.open.take(session, ids) {
-                session
-                    .outbound(sent.handle)
-                    .into_iter()
-                    .for_each(|link| self.open.add(link.subscriber.hold(sent.tags()), outcome));
-                self.owed.push((channel, sent, outcome));
+            _ => {
+                let problem = "a message to the coordinator is neither declare nor discharge";
+                return Err(Malformed(problem).into());
             }
         }
+        Ok(())
     }
 
-    fn finish(
-        self,
-        outcome: Result<Ticket, String>,
-        sessions: &mut Sessions,
-        context: &mut Context,
+    fn declare(
+        &mut self,
+        global_id: Value<'_>,
+        request: ControlRequest,
+        endpoint: &mut SessionEndpoint,
     ) {
-        let afterwards = self.open.afterwards.into_iter().filter(|_| outcome.is_ok());
-        let ticket = afterwards
-            .map(|(held, own)| own.apply(held, &context.broker))
-            .chain(outcome.clone())
-            .max()
-            .unwrap_or_default();
-        for (channel, sent, own) in self.owed {
-            let own = if outcome.is_ok() { own } else { Outcome::Failed };
-            sessions.entry(channel).and_modify(|session| {
-                session.wire.owe(ticket, false, sent.on_the_wire(), true, |state| own.write(state))
-            });
+        let mut refuse = |condition, text| {
+            request.answer(Ticket::default(), Some(&Fault::new(condition, text)), endpoint)
+        };
+        if global_id != Value::Null {
+            return refuse(condition::NOT_IMPLEMENTED, "there are only local transactions");
+        } else if self.open.len() + self.commits.len() >= MAX_TRANSACTIONS {
+            return refuse(
+                condition::RESOURCE_LIMIT_EXCEEDED,
+                "a connection has at most 1,024 transactions",
+            );
         }
-        let fault = outcome.err().map(|reason| Fault::new(condition::ROLLBACK, reason));
-        sessions
-            .entry(self.coordinator.0)
-            .and_modify(|session| answer(self.request, ticket, fault.as_ref(), &mut session.wire));
+        self.last_id += 1;
+        let work = self.broker.transaction(self.identity.clone());
+        self.open.insert(self.last_id, OpenTransaction::new(request.coordinator, work));
+        let id = self.last_id.to_be_bytes();
+        endpoint.defer_disposition(Ticket::default(), request.disposition(), |state| {
+            state.list(code::DECLARED, |declared| _ = declared.binary(&id));
+        });
     }
-}
 
-/// Commits what there is room for. With no waker it goes past flow control.
-pub fn discharge(sessions: &mut Sessions, waker: Option<&Waker>, context: &mut Context) {
-    for mut commit in std::mem::take(&mut context.transactions.commits) {
-        commit.take_unsettled(sessions);
-        match commit.open.work.poll_commit(&mut context.publisher, waker) {
-            Poll::Pending => context.transactions.commits.push_back(commit),
-            Poll::Ready(outcome) => {
-                context.held_bytes -= WAITING_BYTES;
-                commit.finish(outcome, sessions, context);
+    fn start_commit(
+        &mut self,
+        mut open: OpenTransaction,
+        request: ControlRequest,
+        held: &mut HeldBytes,
+    ) {
+        if open.unfinished > 0 {
+            open.set_rollback_only("a message in it was sent only in part");
+        }
+        let (to_settle, held_back_since) = Default::default();
+        self.commits.push_back(PendingCommit { open, request, to_settle, held_back_since });
+        self.has_new_commit = true;
+        held.add(PENDING_COMMIT_BYTES);
+    }
+
+    /// Adds messages to a transaction, and returns the refusals among them.
+    pub fn send(&mut self, id: TransactionId, publication: Publication) -> Vec<Refusal> {
+        let Some(open) = self.open.get_mut(&id) else {
+            return vec![Refusal {
+                positions: (0..publication.len()).into(),
+                code: RefusalCode::Invalid,
+                reason: unknown().text.into(),
+            }];
+        };
+        let before = open.work.last_write();
+        let refusals = open.work.send(publication);
+        self.writes.extend(Some(open.work.last_write()).filter(|after| *after > before));
+        refusals
+    }
+
+    /// Rolls back the transactions of a coordinator's link that has ended. The client has not said
+    /// that anything failed, so no delivery counts as a failure. A large transaction that is marked
+    /// as committed is finished by the broker instead.
+    pub fn abandon(&mut self, ended: Coordinator, held: &mut HeldBytes) {
+        self.roll_back(|coordinator| coordinator == ended, ReturnCause::Interrupted, held);
+    }
+
+    /// Rolls back the transactions of a client that was lost while it worked on them.
+    pub fn fail_all(&mut self, held: &mut HeldBytes) {
+        self.roll_back(|_| true, ReturnCause::Failed, held);
+    }
+
+    fn roll_back(
+        &mut self,
+        selects: impl Fn(Coordinator) -> bool,
+        cause: ReturnCause,
+        held: &mut HeldBytes,
+    ) {
+        for (_, open) in self.open.extract_if(.., |_, open| selects(open.coordinator)) {
+            open.roll_back(cause);
+        }
+        for commit in std::mem::take(&mut self.commits) {
+            if selects(commit.request.coordinator) {
+                held.remove(PENDING_COMMIT_BYTES);
+                commit.open.roll_back(cause);
+            } else {
+                self.commits.push_back(commit);
             }
         }
     }

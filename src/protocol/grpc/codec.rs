@@ -1,5 +1,5 @@
-//! The server's codec. Messages pass through it in their encoding, which [`super::inbound`] reads
-//! and [`super::outbound`] writes in place; all else is prost's.
+//! The server's codec. Published messages pass through it in their encoding, which
+//! [`super::inbound`] reads in place. Deliveries do not pass through it: see [`super::body`].
 
 use std::marker::PhantomData;
 
@@ -9,22 +9,14 @@ use tonic::Status;
 use tonic::codec::{Codec, DecodeBuf, Decoder, EncodeBuf, Encoder};
 
 use super::convert::invalid;
-use super::outbound;
-use crate::broker::Delivery;
-use crate::message::Millis;
-use crate::proto::v1::{self, subscribe_response};
+use crate::proto::v1;
 
-/// Two bytes on the wire can decode to many, so this bounds the memory that a request takes.
+/// The limit for every request but a `PublishRequest`. Two bytes on the wire can decode to many, so
+/// this bounds the memory that a request takes.
 const MAX_SMALL_REQUEST_BYTES: usize = 256 << 10;
 
-/// Stands for [`v1::PublishRequest`].
+/// An undecoded [`v1::PublishRequest`]. `build.rs` makes the generated server use this type.
 pub struct PublishRequest(pub Bytes);
-
-/// Stands for [`v1::SubscribeResponse`].
-pub enum SubscribeResponse {
-    Batch(Vec<Delivery>, Millis),
-    Other(subscribe_response::Kind),
-}
 
 pub trait Request: Sized + Send + 'static {
     fn read(bytes: Bytes) -> Result<Self, Status>;
@@ -65,17 +57,9 @@ impl Request for v1::UnsubscribeRequest {
     }
 }
 
-impl Response for SubscribeResponse {
+impl Response for v1::SubscribeResponse {
     fn write(self, out: &mut EncodeBuf<'_>) -> Result<(), Status> {
-        match self {
-            Self::Batch(deliveries, now) => {
-                let pieces = outbound::batch(&deliveries, now);
-                out.reserve(pieces.size);
-                pieces.write(out);
-                Ok(())
-            }
-            Self::Other(kind) => write_small(&v1::SubscribeResponse { kind: Some(kind) }, out),
-        }
+        write_small(&self, out)
     }
 }
 
@@ -91,6 +75,7 @@ impl Response for v1::UnsubscribeResponse {
     }
 }
 
+/// The codec for responses `T` and requests `U`. `build.rs` makes the generated server use it.
 pub struct ServerCodec<T, U>(PhantomData<(T, U)>);
 
 impl<T, U> Default for ServerCodec<T, U> {

@@ -1,25 +1,24 @@
-//! Between the API's errors and names and the broker's.
+//! Translates the broker's errors and refusals to the API's, and the API's names to the broker's.
 
 use std::fmt::Display;
 
 use tonic::Status;
 
 use crate::access::Refused;
-use crate::broker::{BrokerError, Closed, LoginError, RefusalCode, SequenceRefusal};
+use crate::broker::client::{
+    BrokerError, Closed, LoginError, RefusalCode, SequenceRefusal, StorageError,
+};
 use crate::names::{ClientId, DurableName};
 use crate::proto::v1;
-use crate::store::StoreError;
 
 pub fn invalid(error: impl Display) -> Status {
     Status::invalid_argument(error.to_string())
 }
 
-impl From<StoreError> for Status {
-    fn from(error: StoreError) -> Self {
-        match error {
-            StoreError::Damaged(_) => Self::data_loss(error.to_string()),
-            _ => Self::unavailable(error.to_string()),
-        }
+impl From<StorageError> for Status {
+    fn from(error: StorageError) -> Self {
+        let text = error.to_string();
+        if error.is_data_loss() { Self::data_loss(text) } else { Self::unavailable(text) }
     }
 }
 
@@ -33,7 +32,7 @@ impl From<BrokerError> for Status {
             BrokerError::Invalid(_) => Self::invalid_argument(text),
             BrokerError::TakenOver => Self::aborted(text),
             BrokerError::Refused(refused) => refused.into(),
-            BrokerError::Store(error) => error.into(),
+            BrokerError::Storage(error) => error.into(),
         }
     }
 }
@@ -60,10 +59,12 @@ impl From<LoginError> for Status {
 impl From<Closed> for Status {
     fn from(closed: Closed) -> Self {
         match closed {
-            Closed::TakenOver | Closed::Deleted => Self::aborted(closed.to_string()),
+            Closed::TakenOver | Closed::Deleted | Closed::AckTimeout => {
+                Self::aborted(closed.to_string())
+            }
             Closed::Slow(_) => Self::resource_exhausted(closed.to_string()),
             Closed::Refused(refused) => refused.into(),
-            Closed::Store(error) => error.into(),
+            Closed::Storage(error) => error.into(),
         }
     }
 }

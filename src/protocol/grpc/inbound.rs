@@ -1,4 +1,5 @@
-//! From a `PublishRequest` to publications. The numbers are those of the fields in `broker.proto`.
+//! Decodes a `PublishRequest` in place, and adds its messages to publications. The numbers are
+//! those of the fields in `broker.proto`.
 
 use std::ops::Range;
 use std::time::Duration;
@@ -8,12 +9,13 @@ use tonic::Status;
 
 use super::convert::invalid;
 use super::wire::{Undecodable, take_field};
-use crate::broker::{PublicationBuilder, RefusalCode};
-use crate::message::{Class, Draft, Field, Millis, Priority, Value};
+use crate::broker::client::{PublicationBuilder, RefusalCode, Schedule};
+use crate::message::{Class, Field, GROUP_PROPERTY, MessageDraft, Millis, Priority, Value};
 use crate::proto::v1::{self, Persistence};
-use crate::topic::{QueueAddress, TopicBuf};
+use crate::topic::{NameError, QueueAddress, TopicBuf};
 
-/// Two bytes on the wire can stand for either, so these bound the memory that a request takes.
+/// Two bytes on the wire can stand for a message or a property, so these bound the memory that a
+/// request takes.
 const MAX_MESSAGES: usize = 65_536;
 const MAX_PROPERTIES: usize = 262_144;
 /// Each message is stored with its topic, so this bounds the work that a small request makes.
@@ -25,6 +27,7 @@ impl From<Undecodable> for Status {
     }
 }
 
+/// A decoded [`v1::PublishRequest`].
 pub enum Request<'a> {
     Open(v1::OpenPublisher),
     Batch(Batch<'a>),
@@ -32,14 +35,15 @@ pub enum Request<'a> {
     Empty,
 }
 
+/// A decoded [`v1::PublishBatch`], which borrows from the request.
 #[derive(Default)]
 pub struct Batch<'a> {
     pub first_sequence: u64,
     pub messages: Vec<Message<'a>>,
-    /// The size of its encoding.
+    /// The size of the batch's encoding.
     pub bytes: usize,
     topic: &'a str,
-    /// Neighbours that have the same share them.
+    /// Consecutive messages with the same headers share one entry.
     pub(super) headers: Vec<Headers<'a>>,
     fields: Vec<Field<'a>>,
     properties: usize,
@@ -49,10 +53,11 @@ pub struct Batch<'a> {
 
 pub struct Message<'a> {
     pub(super) body: &'a [u8],
-    /// Among the batch's.
+    /// An index into the batch's `headers`.
     pub(super) headers: usize,
 }
 
+/// All of a message but its body.
 #[derive(Default, PartialEq)]
 pub struct Headers<'a> {
     topic: Option<&'a str>,
@@ -61,7 +66,8 @@ pub struct Headers<'a> {
     pub(super) priority: Option<u32>,
     ttl_ms: u64,
     pub(super) time_ms: u64,
-    /// Among the batch's.
+    schedule: Schedule,
+    /// A range of the batch's `fields`.
     fields: Range<usize>,
 }
 
@@ -102,10 +108,11 @@ fn too_many() -> Status {
 
 impl<'a> Batch<'a> {
     fn repeats_too_much(&self) -> bool {
-        let most = MAX_REPEATED_TOPIC_BYTES / self.topic.len().max(1) + 1;
+        let max_count = MAX_REPEATED_TOPIC_BYTES / self.topic.len().max(1) + 1;
         let headers = self.messages.iter().map(|message| &self.headers[message.headers]);
-        self.messages.len() > most
-            && headers.filter(|own| own.topic.is_none() && own.queue.is_none()).count() > most
+        self.messages.len() > max_count
+            && headers.filter(|headers| headers.topic.is_none() && headers.queue.is_none()).count()
+                > max_count
     }
 
     fn merge(mut self, mut bytes: &'a [u8]) -> Result<Self, Status> {
@@ -139,22 +146,22 @@ impl<'a> Batch<'a> {
         Ok(())
     }
 
-    /// Returns where the body is.
+    /// Decodes a message's headers into the batch, and returns where its body is in `encoded`.
     fn add_headers(&mut self, encoded: &'a [u8]) -> Result<Range<usize>, Status> {
-        let (mut own, mut body, first_field) = (Headers::default(), 0..0, self.fields.len());
-        let mut bytes = encoded;
+        let (mut headers, mut body, first_field) = (Headers::default(), 0..0, self.fields.len());
+        let (mut bytes, mut group) = (encoded, "");
         let mut named: Option<[Option<Field<'a>>; 5]> = None;
         while let Some((number, value)) = take_field(&mut bytes)? {
             match number {
-                1 => own.topic = Some(value.text()?).filter(|text| !text.is_empty()),
+                1 => headers.topic = Some(value.text()?).filter(|text| !text.is_empty()),
                 2 => {
                     let end = encoded.len() - bytes.len();
                     body = end - value.bytes()?.len()..end;
                 }
-                3 => own.persistence = value.varint()? as i32,
-                4 => own.priority = Some(value.varint()? as u32),
-                5 => own.ttl_ms = value.varint()?,
-                6 => own.time_ms = value.varint()?,
+                3 => headers.persistence = value.varint()? as i32,
+                4 => headers.priority = Some(value.varint()? as u32),
+                5 => headers.ttl_ms = value.varint()?,
+                6 => headers.time_ms = value.varint()?,
                 7 if self.properties == MAX_PROPERTIES => return Err(too_many()),
                 7 => {
                     self.properties += 1;
@@ -171,17 +178,26 @@ impl<'a> Batch<'a> {
                     named.get_or_insert_default()[number as usize - 8] =
                         (!value.bytes()?.is_empty()).then_some(header);
                 }
-                13 => own.queue = Some(value.text()?).filter(|text| !text.is_empty()),
+                13 => headers.queue = Some(value.text()?).filter(|text| !text.is_empty()),
+                14 => group = value.text()?,
+                15 => headers.schedule.delay_ms = value.varint()?,
+                16 => headers.schedule.time_ms = value.varint()?,
                 _ => {}
             }
+        }
+        if !group.is_empty() {
+            let is_group =
+                |field: &mut Field<'_>| matches!(field, Field::Property(GROUP_PROPERTY, _));
+            self.fields.extract_if(first_field.., is_group).for_each(drop);
+            self.fields.push(Field::Property(GROUP_PROPERTY, Value::Text(group)));
         }
         if let Some(named) = named {
             self.fields.splice(first_field..first_field, named.into_iter().flatten());
         }
-        own.fields = first_field..self.fields.len();
-        self.last = own.fields.is_empty().then(|| (encoded, body.clone()));
-        if self.headers.last() != Some(&own) {
-            self.headers.push(own);
+        headers.fields = first_field..self.fields.len();
+        self.last = headers.fields.is_empty().then(|| (encoded, body.clone()));
+        if self.headers.last() != Some(&headers) {
+            self.headers.push(headers);
         }
         Ok(body)
     }
@@ -207,35 +223,48 @@ fn property(mut bytes: &[u8]) -> Result<Field<'_>, Undecodable> {
     Ok(Field::Property(name, content))
 }
 
-/// A topic, and its predicate if it is one too.
-type Target<'a> = Result<(TopicBuf, Option<Field<'a>>), String>;
+/// Why one message of a batch is refused as invalid.
+#[derive(Clone, Debug, thiserror::Error)]
+enum InvalidMessage {
+    #[error(transparent)]
+    Name(#[from] NameError),
+    #[error("a message has a topic or a queue, not both")]
+    TopicAndQueue,
+    #[error("the priority must be from 0 to 9")]
+    Priority,
+    #[error("the persistence is not one of the three")]
+    Persistence,
+}
+
+/// Where a message goes: its topic, and a predicate field if the topic's text is also a predicate.
+type Target<'a> = Result<(TopicBuf, Option<Field<'a>>), InvalidMessage>;
 
 fn dotted<'a>(text: &'a str, publication: &PublicationBuilder<'_>) -> Target<'a> {
-    let topic = TopicBuf::dotted(text).map_err(|error| error.to_string())?;
+    let topic = TopicBuf::dotted(text)?;
     Ok((topic, publication.is_predicate(text).then_some(Field::Predicate(text))))
 }
 
 /// Reads a batch's messages into publications.
-pub struct Inbound<'a> {
+pub struct BatchReader<'a> {
     batch: &'a Batch<'a>,
-    /// Worked out once, however many messages leave it to the batch.
+    /// The batch's topic, which is parsed once however many messages use it.
     batch_target: Option<Target<'a>>,
-    /// The last that a message named itself, with the queue and the topic that it gave.
+    /// The last queue and topic that a message named itself, and their target.
     last_target: Option<([Option<&'a str>; 2], Target<'a>)>,
     last_headers: Option<usize>,
 }
 
-impl<'a> Inbound<'a> {
+impl<'a> BatchReader<'a> {
     pub fn new(batch: &'a Batch<'a>) -> Self {
         Self { batch, batch_target: None, last_target: None, last_headers: None }
     }
 
     fn target(
         &mut self,
-        message: &Headers<'a>,
+        headers: &Headers<'a>,
         publication: &PublicationBuilder<'_>,
     ) -> &Target<'a> {
-        let written = [message.queue, message.topic];
+        let written = [headers.queue, headers.topic];
         if written == [None, None] {
             return self.batch_target.get_or_insert_with(|| dotted(self.batch.topic, publication));
         }
@@ -245,10 +274,11 @@ impl<'a> Inbound<'a> {
             [Some(queue), None] => QueueAddress::parse(queue)
                 .to_topic()
                 .map(|topic| (topic, None))
-                .map_err(|error| error.to_string()),
-            // As it was delivered.
+                .map_err(InvalidMessage::Name),
+            // A message that is published as it was delivered has both its queue and that queue's
+            // address.
             [_, Some(topic)] if QueueAddress::is_root(topic) => dotted(topic, publication),
-            _ => Err("a message has a topic or a queue, not both".into()),
+            _ => Err(InvalidMessage::TopicAndQueue),
         };
         &self.last_target.get_or_insert_with(|| (written, read())).1
     }
@@ -261,50 +291,50 @@ impl<'a> Inbound<'a> {
         publication: &mut PublicationBuilder<'_>,
     ) {
         let is_alike = self.last_headers.replace(message.headers) == Some(message.headers);
-        if !(is_alike && publication.push_alike(message.body))
+        if !(is_alike && publication.push_with_same_headers(message.body))
             && let Err(reason) =
                 self.try_push(&self.batch.headers[message.headers], message.body, now, publication)
         {
-            publication.refuse(RefusalCode::Invalid, reason);
+            publication.refuse(RefusalCode::Invalid, reason.to_string());
         }
     }
 
     fn try_push(
         &mut self,
-        message: &Headers<'a>,
+        headers: &Headers<'a>,
         body: &[u8],
         now: Millis,
         publication: &mut PublicationBuilder<'_>,
-    ) -> Result<(), String> {
+    ) -> Result<(), InvalidMessage> {
         let batch = self.batch;
         let (topic, predicate) =
-            self.target(message, publication).as_ref().map_err(String::clone)?;
+            self.target(headers, publication).as_ref().map_err(InvalidMessage::clone)?;
         let default = publication.permit(topic.as_topic()).default_class;
-        let priority = message
+        let priority = headers
             .priority
             .map_or(Some(default.priority), Priority::new)
-            .ok_or("the priority must be from 0 to 9")?;
-        let persistent = match Persistence::try_from(message.persistence) {
+            .ok_or(InvalidMessage::Priority)?;
+        let persistent = match Persistence::try_from(headers.persistence) {
             Ok(Persistence::AsTopic) => default.persistent,
             Ok(persistence) => persistence == Persistence::Persistent,
-            Err(_) => return Err("the persistence is not one of the three".into()),
+            Err(_) => return Err(InvalidMessage::Persistence),
         };
-        let fields = &batch.fields[message.fields.clone()];
+        let fields = &batch.fields[headers.fields.clone()];
         let with_predicate = predicate.map(|predicate| [&[predicate], fields].concat());
-        let draft = Draft {
+        let draft = MessageDraft {
             topic: topic.as_topic(),
             class: Class { priority, persistent },
-            repeatable: false,
-            time: if message.time_ms == 0 { now } else { Millis(message.time_ms) },
-            expiry: if message.ttl_ms == 0 {
+            at_least_once: false,
+            time: if headers.time_ms == 0 { now } else { Millis(headers.time_ms) },
+            expiry: if headers.ttl_ms == 0 {
                 Millis::NEVER
             } else {
-                now + Duration::from_millis(message.ttl_ms)
+                now + Duration::from_millis(headers.ttl_ms)
             },
             fields: with_predicate.as_deref().unwrap_or(fields),
             body,
         };
-        publication.push(&draft, now);
+        publication.push_scheduled(&draft, headers.schedule, now);
         Ok(())
     }
 }

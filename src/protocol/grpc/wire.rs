@@ -1,4 +1,4 @@
-//! Protocol buffers' fields, read and written in place. Prost's types own their texts and count
+//! Reads and writes protocol buffers' fields in place. Prost's types own their strings and count
 //! references to their bodies, which costs more than all else that happens to a message.
 
 use prost::encoding::{DecodeContext, WireType, decode_varint, encoded_len_varint, skip_field};
@@ -9,15 +9,15 @@ pub struct Undecodable;
 
 /// A field's value.
 #[derive(Clone, Copy)]
-pub enum Wire<'a> {
+pub enum FieldValue<'a> {
     Varint(u64),
     Fixed64(u64),
-    Counted(&'a [u8]),
-    /// Of a kind that the API has no use for.
+    Delimited(&'a [u8]),
+    /// A wire type that the API does not use.
     Other,
 }
 
-impl<'a> Wire<'a> {
+impl<'a> FieldValue<'a> {
     #[inline]
     pub fn varint(self) -> Result<u64, Undecodable> {
         if let Self::Varint(number) = self { Ok(number) } else { Err(Undecodable) }
@@ -29,7 +29,7 @@ impl<'a> Wire<'a> {
 
     #[inline]
     pub fn bytes(self) -> Result<&'a [u8], Undecodable> {
-        if let Self::Counted(bytes) = self { Ok(bytes) } else { Err(Undecodable) }
+        if let Self::Delimited(bytes) = self { Ok(bytes) } else { Err(Undecodable) }
     }
 
     pub fn text(self) -> Result<&'a str, Undecodable> {
@@ -50,37 +50,37 @@ fn take_varint(bytes: &mut &[u8]) -> Result<u64, Undecodable> {
 
 /// Takes a field off the front, if there is one, and returns its number and its value.
 #[inline(always)]
-pub fn take_field<'a>(bytes: &mut &'a [u8]) -> Result<Option<(u32, Wire<'a>)>, Undecodable> {
+pub fn take_field<'a>(bytes: &mut &'a [u8]) -> Result<Option<(u32, FieldValue<'a>)>, Undecodable> {
     if bytes.is_empty() {
         return Ok(None);
     }
     let key = u32::try_from(take_varint(bytes)?).ok().filter(|key| *key >= 8).ok_or(Undecodable)?;
     let value = match key & 7 {
-        0 => Wire::Varint(take_varint(bytes)?),
+        0 => FieldValue::Varint(take_varint(bytes)?),
         2 => {
             let length = usize::try_from(take_varint(bytes)?).map_err(|_| Undecodable)?;
-            Wire::Counted(bytes.split_off(..length).ok_or(Undecodable)?)
+            FieldValue::Delimited(bytes.split_off(..length).ok_or(Undecodable)?)
         }
         _ => take_rare(key, bytes)?,
     };
     Ok(Some((key >> 3, value)))
 }
 
-fn take_rare<'a>(key: u32, bytes: &mut &'a [u8]) -> Result<Wire<'a>, Undecodable> {
+fn take_rare<'a>(key: u32, bytes: &mut &'a [u8]) -> Result<FieldValue<'a>, Undecodable> {
     let kind = WireType::try_from(u64::from(key & 7)).map_err(|_| Undecodable)?;
     let fixed = bytes.first_chunk().filter(|_| kind == WireType::SixtyFourBit);
     skip_field(kind, key >> 3, bytes, DecodeContext::default()).map_err(|_| Undecodable)?;
-    Ok(fixed.map_or(Wire::Other, |bits| Wire::Fixed64(u64::from_le_bytes(*bits))))
+    Ok(fixed.map_or(FieldValue::Other, |bits| FieldValue::Fixed64(u64::from_le_bytes(*bits))))
 }
 
-/// Fields on their way out. Their numbers are below 16, so that each key is one byte.
+/// Encodes fields. Their numbers must be below 16, so that each key is one byte.
 #[derive(Default)]
-pub struct Fields(pub Vec<u8>);
+pub struct FieldWriter(pub Vec<u8>);
 
-impl Fields {
+impl FieldWriter {
     /// The size of a field whose content has that many bytes.
     #[inline]
-    pub fn counted_size(length: usize) -> usize {
+    pub fn delimited_size(length: usize) -> usize {
         1 + encoded_len_varint(length as u64) + length
     }
 
@@ -122,13 +122,13 @@ impl Fields {
         self.0.extend_from_slice(&number.to_le_bytes());
     }
 
-    /// What comes before a content of that many bytes.
+    /// Writes the key and the length of a field whose content follows.
     #[inline]
     pub fn begin(&mut self, field: u8, length: usize) {
         self.put(field << 3 | 2, length as u64);
     }
 
-    pub fn counted(&mut self, field: u8, content: &[u8]) {
+    pub fn delimited(&mut self, field: u8, content: &[u8]) {
         self.begin(field, content.len());
         self.0.extend_from_slice(content);
     }

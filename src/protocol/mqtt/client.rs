@@ -7,96 +7,87 @@ use std::task::{Poll, Waker};
 use super::codec::{self, Ack, Fault, Filter, Packet, Version, code};
 use super::exchange::{Exchanges, Step};
 use super::filters;
-use super::inbound::{Gathering, Inbound};
+use super::inbound::{Inbound, PublishBatch};
 use super::outbound::Outbound;
-use super::output::Output;
-use super::sender::Peer;
-use crate::broker::{Broker, Closed, Feed, FeedError, Replay, Session, Terms};
-use crate::message::Millis;
-
-use crate::store::{StoreError, Ticket};
+use super::sender::ClientLimits;
+use crate::broker::client::{
+    ClientApi, Closed, FilterError, FilterOptions, Replay, Session, SessionFilter, Ticket,
+};
+use crate::message::Now;
+use crate::protocol::output::OvertakingOutput;
 use crate::topic::Pattern;
 
-/// A replay of retained values goes on only while less than this waits in the queue.
-const REPLAY_AHEAD: u64 = 1024;
+/// A replay of retained values goes on only while fewer messages than this wait in the session's
+/// queue.
+const MAX_REPLAY_BACKLOG: u64 = 1024;
 
-impl From<Closed> for Fault {
-    fn from(closed: Closed) -> Self {
-        let code = match closed {
-            Closed::TakenOver => code::SESSION_TAKEN_OVER,
-            Closed::Deleted => code::ADMINISTRATIVE_ACTION,
-            Closed::Slow(_) => code::QUOTA_EXCEEDED,
-            Closed::Refused(_) => code::NOT_AUTHORIZED,
-            Closed::Store(_) => code::UNSPECIFIED,
-        };
-        Self::new(code, closed.to_string())
-    }
-}
-
-impl From<StoreError> for Fault {
-    fn from(error: StoreError) -> Self {
-        Closed::from(error).into()
-    }
-}
-
+/// A connection whose CONNECT has been accepted.
 pub struct Client {
-    pub peer: Peer,
+    pub limits: ClientLimits,
     pub inbound: Inbound,
-    /// Before `session`, so that its consumers are dropped first.
-    outbound: Outbound,
+    /// Declared before `session`, so that the consumers are dropped before the session.
+    pub outbound: Outbound,
     pub session: Session,
-    /// Its stored exchanges have still to be read.
+    /// The session's stored exchanges have not been loaded yet.
     resuming: bool,
-    /// The longest that the session may be asked to last; 0 if it was not to last at all.
+    /// The longest Session Expiry Interval that a DISCONNECT may set. 0 if the CONNECT asked for 0.
     max_expiry_seconds: u32,
-    replays: VecDeque<(Feed, Replay)>,
-    /// It has sent DISCONNECT.
-    pub has_left: bool,
+    /// The filters whose retained values have not all been queued yet.
+    replays: VecDeque<(SessionFilter, Replay)>,
+    /// The client has sent DISCONNECT.
+    pub has_disconnected: bool,
+    /// A bridge's filters all have No Local and Retain As Published.
+    pub is_bridge: bool,
 }
 
 impl Client {
     pub fn new(
-        broker: &Arc<Broker>,
-        peer: Peer,
+        broker: &Arc<ClientApi>,
+        limits: ClientLimits,
         mut session: Session,
         max_expiry_seconds: u32,
     ) -> Result<Self, Fault> {
-        let exchanges = Exchanges(session.protocol_key());
+        let exchanges = Exchanges(session.records());
         let consumer = session.take_consumer().ok_or(Closed::Deleted)?;
-        let mut outbound = Outbound::new(broker.store().clone(), peer, consumer, exchanges.clone());
-        outbound.quiet_until = session.ticket;
-        let feeds = session.feeds();
-        feeds.iter().for_each(|feed| outbound.add(feed, || session.join(feed)));
-        let unfinished = feeds.into_iter().filter(|feed| feed.replaying);
-        let replays =
-            unfinished.map(|feed| (feed.clone(), Replay::new(feed.pattern, feed.terms))).collect();
-        let inbound =
-            Inbound::new(peer.version, broker.publisher(session.identity.clone()), exchanges);
+        let mut outbound = Outbound::new(broker, limits, consumer, exchanges.clone());
+        outbound.paused_until = session.ticket;
+        let filters = session.filters();
+        for filter in &filters {
+            outbound.add(filter, || session.join_group(filter));
+        }
+        let unfinished = filters.into_iter().filter(|filter| filter.replaying);
+        let replays = unfinished
+            .map(|filter| (filter.clone(), Replay::new(filter.pattern, filter.options)))
+            .collect();
+        let mut inbound =
+            Inbound::new(limits.version, broker.publisher(session.identity().clone()), exchanges);
+        inbound.origin = outbound.origin_to_carry();
         Ok(Self {
-            peer,
+            limits,
             inbound,
             outbound,
             resuming: true,
             session,
             max_expiry_seconds,
             replays,
-            has_left: false,
+            has_disconnected: false,
+            is_bridge: false,
         })
     }
 
     /// Ready once the CONNACK can go, and the exchanges of earlier connections have been read.
     pub fn poll_ready(
         &mut self,
-        broker: &Broker,
-        now: Millis,
+        broker: &ClientApi,
+        now: Now,
         waker: &Waker,
     ) -> Poll<Result<(), Fault>> {
         self.session.now = now;
         if self.resuming {
-            std::task::ready!(broker.store().journal().poll(self.session.ticket, waker))?;
+            std::task::ready!(broker.commits().poll(self.session.ticket, waker))?;
             self.resuming = false;
             let mut exchanges = if self.session.resumed {
-                Exchanges(self.session.protocol_key()).load(broker.store())?
+                Exchanges(self.session.records()).load()?
             } else {
                 Vec::new()
             };
@@ -107,6 +98,7 @@ impl Client {
                     _ => self.outbound.resume(&exchange),
                 }
             }
+            self.outbound.resume_at_qos_1(!self.session.resumed)?;
         }
         Poll::Ready(Ok(()))
     }
@@ -114,56 +106,56 @@ impl Client {
     /// Handles the whole packets at the front of `input`, and moves it past them.
     pub fn read(
         &mut self,
-        broker: &Broker,
+        broker: &ClientApi,
         input: &mut &[u8],
         max_packet_bytes: usize,
-        output: &mut Output,
+        output: &mut OvertakingOutput,
         waker: &Waker,
     ) -> Result<(), Fault> {
-        let mut gathering = None;
-        let outcome =
-            self.read_packets(broker, (input, max_packet_bytes), &mut gathering, output, waker);
-        // What came before a bad packet is good.
-        let handed_over = self.hand_over(&mut gathering, output, waker);
-        outcome.and(handed_over).and(self.outbound.settle(output).map_err(Into::into))
+        let mut batch = None;
+        let outcome = self.read_packets(broker, input, max_packet_bytes, &mut batch, output, waker);
+        // The packets that came before a bad one still take effect.
+        let published = self.publish_batch(&mut batch, output, waker);
+        outcome.and(published).and(self.outbound.settle(output).map_err(Into::into))
     }
 
     fn read_packets<'a>(
         &mut self,
-        broker: &'a Broker,
-        (input, max_packet_bytes): (&mut &[u8], usize),
-        gathering: &mut Option<Gathering<'a>>,
-        output: &mut Output,
+        broker: &'a ClientApi,
+        input: &mut &[u8],
+        max_packet_bytes: usize,
+        batch: &mut Option<PublishBatch<'a>>,
+        output: &mut OvertakingOutput,
         waker: &Waker,
     ) -> Result<(), Fault> {
-        let (version, now) = (self.peer.version, self.session.now);
-        while !self.has_left
+        let (version, now) = (self.limits.version, self.session.now.wall);
+        while !self.has_disconnected
             && let Some(frame) = codec::frame(input, max_packet_bytes)?
         {
             let rest = &input[frame.size..];
             if frame.is_publish() {
                 let publish = frame.publish(version)?;
                 let remaining = std::mem::replace(input, rest).len();
-                let open = gathering.get_or_insert_with(|| {
+                let open = batch.get_or_insert_with(|| {
                     let mut builder = broker.publication_by(&self.inbound.publisher);
                     builder.expect(remaining);
-                    Gathering::new(builder)
+                    PublishBatch::new(builder)
                 });
-                self.inbound.gather(publish, frame.size, now, open)?;
-                if open.builder.is_full() {
-                    self.hand_over(gathering, output, waker)?;
+                self.inbound.add(publish, frame.size, now, open)?;
+                if open.is_full() {
+                    self.publish_batch(batch, output, waker)?;
                 }
             } else if let Some(id) = frame.plain_puback() {
                 *input = rest;
-                self.outbound.acknowledge(Ack::Puback, id, code::SUCCESS);
+                self.outbound.acknowledge(Ack::Puback, id, code::SUCCESS)?;
             } else {
                 let packet = codec::decode(frame, version)?;
                 *input = rest;
                 match packet {
                     Packet::Ack { kind: Ack::Pubrel, id, .. } => self.inbound.release(id),
-                    Packet::Ack { kind, id, code } => self.outbound.acknowledge(kind, id, code),
+                    Packet::Ack { kind, id, code } => self.outbound.acknowledge(kind, id, code)?,
                     other => {
-                        self.hand_over(gathering, output, waker)?;
+                        self.publish_batch(batch, output, waker)?;
                         self.control(other, output)?;
                     }
                 }
@@ -172,38 +164,43 @@ impl Client {
         Ok(())
     }
 
-    fn hand_over(
+    /// Ends the open batch, and publishes the held batches as far as flow control allows.
+    fn publish_batch(
         &mut self,
-        gathering: &mut Option<Gathering<'_>>,
-        output: &mut Output,
+        batch: &mut Option<PublishBatch<'_>>,
+        output: &mut OvertakingOutput,
         waker: &Waker,
     ) -> Result<(), Fault> {
-        // An identifier that is released and used again must be deleted before it is stored anew.
+        // The record of an identifier that is released and used again must be deleted before it is
+        // stored anew.
         self.inbound.complete(output);
-        gathering.take().into_iter().for_each(|gathering| self.inbound.hold(gathering));
+        if let Some(batch) = batch.take() {
+            self.inbound.hold(batch);
+        }
         self.inbound.publish(output, waker)
     }
 
-    fn control(&mut self, packet: Packet<'_>, output: &mut Output) -> Result<(), Fault> {
+    /// Handles a packet that is neither a PUBLISH nor an acknowledgement.
+    fn control(&mut self, packet: Packet<'_>, output: &mut OvertakingOutput) -> Result<(), Fault> {
         let (mut ticket, mut answer) = (Ticket::default(), Vec::new());
         match packet {
             Packet::Subscribe { id, subscription_id, filters } => {
+                self.prepare_for_new_filters(&filters)?;
                 let codes = filters
                     .iter()
                     .map(|filter| self.subscribe(filter, subscription_id, &mut ticket));
                 let codes: Vec<u8> = codes.collect::<Result<_, _>>()?;
-                codec::write_suback(&mut answer, self.peer.version, true, id, &codes);
-                self.outbound.quiet_until =
-                    self.outbound.quiet_until.max(ticket).max(output.last_ticket());
+                codec::write_suback(&mut answer, self.limits.version, id, &codes);
+                self.outbound.paused_until =
+                    self.outbound.paused_until.max(ticket).max(output.last_ticket());
             }
             Packet::Unsubscribe { id, filters } => {
-                let codes: Vec<u8> = filters
-                    .iter()
-                    .map(|filter| self.unsubscribe(filter.text, &mut ticket))
-                    .collect();
-                codec::write_suback(&mut answer, self.peer.version, false, id, &codes);
+                self.prepare_for_new_filters(&filters)?;
+                let codes = filters.iter().map(|filter| self.unsubscribe(filter.text, &mut ticket));
+                let codes: Vec<u8> = codes.collect::<Result<_, _>>()?;
+                codec::write_unsuback(&mut answer, self.limits.version, id, &codes);
             }
-            Packet::Ping => codec::write_pingresp(output.now()),
+            Packet::Ping => codec::write_pingresp(&mut output.ready.bytes),
             Packet::Disconnect { session_expiry: Some(1..), .. }
                 if self.max_expiry_seconds == 0 =>
             {
@@ -212,11 +209,13 @@ impl Client {
                 ));
             }
             Packet::Disconnect { code, session_expiry } => {
-                self.session.say_goodbye(
-                    code != code::SUCCESS,
-                    session_expiry.map(|seconds| seconds.min(self.max_expiry_seconds)),
-                );
-                self.has_left = true;
+                if code == code::SUCCESS {
+                    self.session.discard_will();
+                }
+                if let Some(seconds) = session_expiry {
+                    self.session.set_expiry(seconds.min(self.max_expiry_seconds));
+                }
+                self.has_disconnected = true;
             }
             _ => return Err(Fault::protocol("CONNECT was sent twice")),
         }
@@ -224,38 +223,57 @@ impl Client {
         Ok(())
     }
 
-    /// Returns the code for the SUBACK.
+    /// Fails if the SUBACK or UNSUBACK would be too large for the client.
+    fn prepare_for_new_filters(&mut self, filters: &[Filter<'_>]) -> Result<(), Fault> {
+        if codec::suback_size(filters.len()) > self.limits.max_packet_bytes {
+            return Err(Fault::new(
+                code::PACKET_TOO_LARGE,
+                "the answer to so many filters does not fit into the client's Maximum Packet Size",
+            ));
+        }
+        self.outbound.prepare_for_new_filters();
+        Ok(())
+    }
+
+    /// Adds one filter, and returns its code for the SUBACK. Raises `ticket` to cover the change.
     fn subscribe(
         &mut self,
-        filter: &Filter<'_>,
-        id: u32,
+        request: &Filter<'_>,
+        subscription_id: u32,
         ticket: &mut Ticket,
     ) -> Result<u8, Fault> {
-        let (group, pattern) = match filters::parse(filter.text) {
+        let (group, pattern) = match filters::parse(request.text) {
             Ok(parsed) => parsed,
-            Err(fault) if self.peer.version == Version::V5 => return Ok(fault.code),
+            Err(fault) if self.limits.version == Version::V5 => return Ok(fault.code),
             Err(fault) => return Err(fault),
         };
-        if group.is_some() && filter.no_local {
+        if group.is_some() && request.no_local {
             return Err(Fault::protocol("a shared subscription cannot have No Local"));
         }
-        // A QoS 2 exchange could not pass to another member.
-        let qos = if group.is_some() { filter.qos.min(1) } else { filter.qos };
-        let wants_retained = group.is_none() && filter.retain_handling != 2;
-        let terms =
-            Terms { qos, id, wants_retained, keeps_retain_flag: filter.retain_as_published };
-        let feed = Feed { group, pattern, no_local: filter.no_local, terms, replaying: false };
-        let (is_new, stored) = match self.session.subscribe(feed.clone()) {
+        // A shared subscription gets at most QoS 1, since a QoS 2 exchange could not pass to
+        // another member.
+        let qos = if group.is_some() { request.qos.min(1) } else { request.qos };
+        let wants_retained = group.is_none() && request.retain_handling != 2;
+        let options = FilterOptions {
+            qos,
+            id: subscription_id,
+            wants_retained,
+            keeps_retain_flag: request.retain_as_published || self.is_bridge,
+        };
+        let no_local = request.no_local || (self.is_bridge && group.is_none());
+        let filter = SessionFilter { group, pattern, no_local, options, replaying: false };
+        let (is_new, stored) = match self.session.subscribe(filter.clone()) {
             Ok(subscribed) => subscribed,
-            Err(FeedError::Refused(_)) => return Ok(code::NOT_AUTHORIZED),
-            Err(FeedError::TooMany | FeedError::Missing) => return Ok(code::QUOTA_EXCEEDED),
+            Err(FilterError::Refused(_)) => return Ok(code::NOT_AUTHORIZED),
+            Err(FilterError::TooMany | FilterError::Missing) => return Ok(code::QUOTA_EXCEEDED),
         };
         *ticket = stored.max(*ticket);
-        self.outbound.add(&feed, || self.session.join(&feed));
-        let was_replaying = !is_new && self.stop_replay(&feed.group, &feed.pattern);
-        if wants_retained && (is_new || was_replaying || filter.retain_handling == 0) {
+        self.outbound.add(&filter, || self.session.join_group(&filter));
+        self.inbound.origin = self.outbound.origin_to_carry();
+        let was_replaying = !is_new && self.stop_replay(&filter.group, &filter.pattern);
+        if wants_retained && (is_new || was_replaying || request.retain_handling == 0) {
             // The first step is taken at once, so that retained values come before live messages.
-            let mut replay = Replay::new(feed.pattern.clone(), terms);
+            let mut replay = Replay::new(filter.pattern.clone(), options);
             let (has_more, queued) = if self.may_replay() {
                 self.session.replay(&mut replay)
             } else {
@@ -263,57 +281,69 @@ impl Client {
             };
             *ticket = queued.max(*ticket);
             if has_more {
-                *ticket = self.session.note_replaying(&feed, true).max(*ticket);
-                self.replays.push_back((feed, replay));
+                *ticket = self.session.note_replay_started(&filter).max(*ticket);
+                self.replays.push_back((filter, replay));
             }
         }
         Ok(qos)
     }
 
-    /// Whether there was one.
+    /// Stops the filter's replay of retained values, and returns whether one was under way.
     fn stop_replay(&mut self, group: &Option<Arc<str>>, pattern: &Pattern) -> bool {
         let index = self
             .replays
             .iter()
-            .position(|(feed, _)| feed.group == *group && feed.pattern == *pattern);
+            .position(|(filter, _)| filter.group == *group && filter.pattern == *pattern);
         index.and_then(|index| self.replays.remove(index)).is_some()
     }
 
     fn may_replay(&self) -> bool {
-        self.session.queue().stats().waiting.count < REPLAY_AHEAD
+        self.session.queue().stats().waiting.count < MAX_REPLAY_BACKLOG
     }
 
-    fn unsubscribe(&mut self, text: &str, ticket: &mut Ticket) -> u8 {
-        let Ok((group, pattern)) = filters::parse(text) else { return code::TOPIC_FILTER_INVALID };
+    /// Removes one filter, and returns its code for the UNSUBACK. Raises `ticket` to cover the
+    /// change.
+    fn unsubscribe(&mut self, text: &str, ticket: &mut Ticket) -> Result<u8, Fault> {
+        let (group, pattern) = match filters::parse(text) {
+            Ok(parsed) => parsed,
+            Err(fault) if self.limits.version == Version::V5 => return Ok(fault.code),
+            Err(fault) => return Err(fault),
+        };
         match self.session.unsubscribe(group.clone(), pattern.clone()) {
             Ok(stored) => *ticket = stored.max(*ticket),
-            Err(FeedError::Refused(_)) => return code::NOT_AUTHORIZED,
-            Err(_) => return code::NO_SUBSCRIPTION_EXISTED,
+            Err(FilterError::Refused(_)) => return Ok(code::NOT_AUTHORIZED),
+            Err(_) => return Ok(code::NO_SUBSCRIPTION_EXISTED),
         }
         self.outbound.remove(&group, &pattern);
         self.stop_replay(&group, &pattern);
-        code::SUCCESS
+        Ok(code::SUCCESS)
     }
 
     /// Sends what there is room for, and returns whether there may be more to do at once.
-    pub fn write(&mut self, output: &mut Output, waker: &Waker) -> Result<bool, Fault> {
-        let mut busy = self.outbound.send(output, self.session.now, waker)?;
+    pub fn write(&mut self, output: &mut OvertakingOutput, waker: &Waker) -> Result<bool, Fault> {
+        let mut busy = self.outbound.send(output, self.session.now.wall, waker)?;
         if !self.replays.is_empty()
             && self.may_replay()
-            && let Some((feed, mut replay)) = self.replays.pop_front()
+            && let Some((filter, mut replay)) = self.replays.pop_front()
         {
             if self.session.replay(&mut replay).0 {
-                self.replays.push_front((feed, replay));
+                self.replays.push_front((filter, replay));
             } else {
-                self.session.note_replaying(&feed, false);
+                self.session.note_replay_finished(&filter);
             }
             busy = true;
         }
-        // The acknowledgements that would let a publisher go on are behind these publications.
-        if self.inbound.is_full() && output.backlog() == 0 && self.outbound.holds_somebody_back() {
+        // This breaks a deadlock: a publisher waits for this client's acknowledgements, and those
+        // are unread behind this client's own held messages.
+        if self.inbound.is_full() && output.backlog() == 0 && self.outbound.blocks_a_publisher() {
             busy |= self.inbound.publish_first(output, None)?;
         }
         Ok(busy)
+    }
+
+    /// For a client that is sent away: its messages go back with no failure counted.
+    pub fn return_unacknowledged(&self) {
+        self.outbound.return_unacknowledged();
     }
 
     pub fn shrink(&mut self) {

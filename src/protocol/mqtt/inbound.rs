@@ -1,72 +1,78 @@
-//! A client's publications, from PUBLISH to their acknowledgements.
-//!
-//! What flow control holds back waits here, up to a limit, while the connection reads on. So the
-//! client's acknowledgements and pings are still seen.
+//! The messages that a client publishes, from their PUBLISH packets to the router's
+//! acknowledgements.
 
-use std::collections::VecDeque;
-use std::task::{Poll, Waker};
+use std::task::Waker;
 
 use foldhash::{HashMap, HashSet};
 
 use super::codec::{self, Ack, Fault, Properties, Publish, Version, code};
-use super::convert::{self, invalid_topic};
+use super::convert::{self, Origin, invalid_topic};
+use super::delayed;
 use super::exchange::{Exchanges, Step};
-use super::output::Output;
-use crate::broker::{
-    DropReason, Publication, PublicationBuilder, Publisher, Receipt, Refusal, RefusalCode,
+use crate::broker::client::{
+    PublicationBuilder, Publisher, Receipt, RecordChange, Refusal, RefusalCode, Urgency,
 };
 use crate::message::Millis;
-use crate::protocol::bounds::HELD_OVERHEAD_BYTES;
-use crate::store::{Mutation, Pace, Ticket};
+use crate::protocol::output::OvertakingOutput;
+use crate::protocol::publishing::{HeldBytes, IncomingBatch, PublishQueue};
 use crate::topic::TopicBuf;
 
 pub const RECEIVE_MAXIMUM: u16 = 4096;
 pub const TOPIC_ALIAS_MAXIMUM: u16 = 64;
-const MAX_HELD_BYTES: usize = 4 << 20;
 
-/// An acknowledgement that the client is owed.
-struct Owed {
-    /// Of its message in the publication. `None` for a QoS 2 message that was taken before.
+/// A PUBACK or PUBREC that the client is to be sent.
+struct PendingAck {
+    /// The message's position in its publication. `None` for a QoS 2 message that is a duplicate.
     position: Option<u32>,
     id: u16,
     qos: u8,
 }
 
-/// The PUBLISH packets that have come together.
-pub struct Gathering<'a> {
-    pub builder: PublicationBuilder<'a>,
-    owed: Vec<Owed>,
-    bytes: usize,
-    /// The QoS of the last message, if it had no fields and is on the connection's last topic.
+/// The PUBLISH packets that have arrived together.
+pub struct PublishBatch<'a> {
+    messages: IncomingBatch<'a, PendingAck>,
+    /// The QoS of the last message, if it had no fields and is on the connection's last topic. A next
+    /// message like that needs only its payload added.
     plain_qos: Option<u8>,
 }
 
-impl<'a> Gathering<'a> {
+impl<'a> PublishBatch<'a> {
     pub fn new(builder: PublicationBuilder<'a>) -> Self {
-        Self { builder, owed: Vec::new(), bytes: HELD_OVERHEAD_BYTES, plain_qos: None }
+        Self { messages: IncomingBatch::new(builder), plain_qos: None }
+    }
+
+    /// Whether flow control holds back so much that the connection must not be read.
+    #[inline]
+    pub fn is_full(&self) -> bool {
+        self.messages.builder.is_full()
     }
 }
 
-struct Held {
-    publication: Publication,
-    owed: Vec<Owed>,
-    bytes: usize,
+/// The PUBCOMPs that answer one read, and the deletions of records that they must wait for.
+#[derive(Default)]
+struct Completions {
+    packets: Vec<u8>,
+    deletions: Vec<RecordChange>,
 }
 
+/// The half of a connection on which the client publishes.
 pub struct Inbound {
     version: Version,
     pub publisher: Publisher,
     exchanges: Exchanges,
-    /// The last topic as the client spelt it, and as the broker does.
+    /// If set, the client's messages carry this, so that No Local can recognise them.
+    pub origin: Option<Origin>,
+    /// The topic of the last PUBLISH, in the client's spelling and in the broker's.
     last_topic: Option<(Vec<u8>, TopicBuf)>,
+    /// The topic names that the client has given aliases to.
     aliases: HashMap<u16, Box<[u8]>>,
     /// The QoS 2 identifiers that the client has not released.
     pub received: HashSet<u16>,
-    held: VecDeque<Held>,
-    held_bytes: usize,
-    /// The PUBCOMPs of this round, and the deletions that they wait for.
-    completions: (Vec<u8>, Vec<Mutation>),
-    /// Before version 5, closing is the only way to refuse. Nothing is acknowledged from then on.
+    held: PublishQueue<PendingAck>,
+    held_bytes: HeldBytes,
+    completions: Completions,
+    /// The first refusal before version 5, where closing is the only way to refuse a message.
+    /// Nothing is acknowledged from then on.
     refused: Option<Box<Fault>>,
 }
 
@@ -83,57 +89,66 @@ impl Inbound {
             version,
             publisher,
             exchanges,
+            origin: None,
             last_topic: None,
             aliases,
             received,
             held,
-            held_bytes: 0,
+            held_bytes: HeldBytes::default(),
             completions,
             refused: None,
         }
     }
 
     pub fn is_full(&self) -> bool {
-        self.held_bytes >= MAX_HELD_BYTES
+        self.held_bytes.is_full()
     }
 
     pub fn is_holding(&self) -> bool {
         !self.held.is_empty()
     }
 
+    /// Adds a PUBLISH, which took `size` bytes on the wire, to the batch.
     #[inline(always)]
-    pub fn gather(
+    pub fn add(
         &mut self,
         publish: Publish<'_>,
         size: usize,
         now: Millis,
-        gathering: &mut Gathering<'_>,
+        batch: &mut PublishBatch<'_>,
     ) -> Result<(), Fault> {
-        gathering.bytes += size;
-        if !publish.properties.is_empty() || publish.retain {
-            gathering.plain_qos = None;
-            return self.gather_with_fields(&publish, now, gathering);
+        batch.messages.bytes += size;
+        if !publish.properties.is_empty() || publish.retain || self.origin.is_some() {
+            batch.plain_qos = None;
+            return self.add_with_fields(&publish, now, batch);
         }
-        if self.last_topic.as_ref().is_none_or(|(spelt, _)| spelt != publish.topic) {
-            gathering.plain_qos = None;
+        if self.last_topic.as_ref().is_none_or(|(spelling, _)| spelling != publish.topic) {
+            batch.plain_qos = None;
+            // `last_topic` never has such a spelling, so every delayed message comes this way.
+            if delayed::is_delayed(publish.topic) {
+                return self.add_with_fields(&publish, now, batch);
+            }
             set_topic(&mut self.last_topic, publish.topic)?;
         }
-        if self.is_new(&publish, gathering)?
-            && !(gathering.plain_qos == Some(publish.qos)
-                && gathering.builder.push_alike(publish.payload))
+        if self.note_packet_id(&publish, batch)?
+            && !(batch.plain_qos == Some(publish.qos)
+                && batch.messages.builder.push_with_same_headers(publish.payload))
             && let Some((_, topic)) = &self.last_topic
         {
-            gathering.builder.push(&convert::plain_draft(&publish, topic.as_topic(), now), now);
-            gathering.plain_qos = Some(publish.qos);
+            batch
+                .messages
+                .builder
+                .push(&convert::plain_draft(&publish, topic.as_topic(), now), now);
+            batch.plain_qos = Some(publish.qos);
         }
         Ok(())
     }
 
-    fn gather_with_fields(
+    fn add_with_fields(
         &mut self,
         publish: &Publish<'_>,
         now: Millis,
-        gathering: &mut Gathering<'_>,
+        batch: &mut PublishBatch<'_>,
     ) -> Result<(), Fault> {
         let properties = Properties::of_publish(publish.properties)?;
         let name = match properties.topic_alias {
@@ -150,25 +165,39 @@ impl Inbound {
                 .ok_or(Fault::protocol("the topic alias has not been set"))?,
             Some(alias) => self.aliases.entry(alias).insert_entry(publish.topic.into()).into_mut(),
         };
+        let (schedule, name) = match delayed::split(name, now) {
+            Ok(split) => split,
+            Err(error) => {
+                convert::topic_name(name)?;
+                if self.note_packet_id(publish, batch)? {
+                    batch.messages.builder.refuse(RefusalCode::Invalid, error.to_string());
+                }
+                return Ok(());
+            }
+        };
         let topic = set_topic(&mut self.last_topic, name)?.clone();
-        let stamp = publish.retain.then(|| self.publisher.broker().retain_stamp(now));
+        let stamp = publish.retain.then(|| self.publisher.retain_stamp(now));
         convert::with_fields(
             convert::plain_draft(publish, topic.as_topic(), now),
             &properties,
             stamp,
+            self.origin,
             |draft| {
-                self.is_new(publish, gathering)
-                    .map(|is_new| _ = is_new.then(|| gathering.builder.push(draft, now)))
+                if self.note_packet_id(publish, batch)? {
+                    batch.messages.builder.push_scheduled(draft, schedule, now);
+                }
+                Ok(())
             },
         )?
     }
 
-    /// Notes what the client is owed, and returns whether the message is to be published.
+    /// Notes the acknowledgement that the client is to be sent. Returns `false` for a QoS 2 message
+    /// that is a duplicate, and so must not be published.
     #[inline(always)]
-    fn is_new(
+    fn note_packet_id(
         &mut self,
         publish: &Publish<'_>,
-        gathering: &mut Gathering<'_>,
+        batch: &mut PublishBatch<'_>,
     ) -> Result<bool, Fault> {
         if publish.qos == 0 {
             return Ok(true);
@@ -183,72 +212,70 @@ impl Inbound {
             }
             self.received.insert(publish.id);
         }
-        gathering.owed.push(Owed {
-            position: is_new.then(|| gathering.builder.position()),
+        batch.messages.acks.push(PendingAck {
+            position: is_new.then(|| batch.messages.builder.position()),
             id: publish.id,
             qos: publish.qos,
         });
         Ok(is_new)
     }
 
-    pub fn hold(&mut self, Gathering { builder, owed, bytes, .. }: Gathering<'_>) {
-        self.held_bytes += bytes;
-        self.held.push_back(Held { publication: builder.finish(), owed, bytes });
+    /// Queues a finished batch for [`Self::publish`].
+    pub fn hold(&mut self, batch: PublishBatch<'_>) {
+        self.held.push(batch.messages, &mut self.held_bytes);
     }
 
-    /// Publishes what is held, as far as flow control lets it.
-    pub fn publish(&mut self, output: &mut Output, waker: &Waker) -> Result<(), Fault> {
+    /// Publishes the held batches, as far as flow control allows.
+    pub fn publish(&mut self, output: &mut OvertakingOutput, waker: &Waker) -> Result<(), Fault> {
         while self.publish_first(output, Some(waker))? {}
         Ok(())
     }
 
-    /// Whether there was a first publication, and it went. With no waker to wait with, it goes past
-    /// flow control.
+    /// Publishes the first held batch, and returns whether there was one and the broker took it.
+    /// With no waker, the batch goes past flow control.
     pub fn publish_first(
         &mut self,
-        output: &mut Output,
+        output: &mut OvertakingOutput,
         waker: Option<&Waker>,
     ) -> Result<bool, Fault> {
-        let Some(Held { publication, owed, .. }) = self.held.front() else { return Ok(false) };
-        let with = |refusals: &[Refusal]| {
-            let taken = owed.iter().filter(|owed| {
-                owed.qos == 2
-                    && self.received.contains(&owed.id)
-                    && owed.position.is_some()
-                    && refusal_at(refusals, owed.position).is_none()
-            });
-            taken.filter_map(|owed| self.exchanges.put(Step::Received, owed.id, 0)).collect()
-        };
-        let receipt = match waker {
-            Some(waker) => self.publisher.poll_publish(publication, waker, with),
-            None => Poll::Ready(self.publisher.publish_now(publication, with)),
-        };
-        let Poll::Ready(receipt) = receipt else { return Ok(false) };
-        let Some(held) = self.held.pop_front() else { return Ok(false) };
-        self.held_bytes -= held.bytes;
-        self.answer(&held.owed, &receipt, output).map(|()| true)
+        let published = self.held.publish_first(&mut self.held_bytes, |batch| {
+            // The identifier of a QoS 2 message is committed together with the message.
+            let records = |refusals: &[Refusal]| {
+                let accepted = batch.acks.iter().filter(|ack| {
+                    ack.qos == 2
+                        && self.received.contains(&ack.id)
+                        && ack.position.is_some()
+                        && refusal_at(refusals, ack.position).is_none()
+                });
+                accepted.filter_map(|ack| self.exchanges.put(Step::Received, ack.id, 0)).collect()
+            };
+            self.publisher.poll_publish_with(&batch.publication, waker, records)
+        });
+        let Some((batch, receipt)) = published else { return Ok(false) };
+        self.acknowledge(&batch.acks, &receipt, output).map(|()| true)
     }
 
-    fn answer(
+    /// Writes the acknowledgements of a published batch, which wait for its commit.
+    fn acknowledge(
         &mut self,
-        owed: &[Owed],
+        acks: &[PendingAck],
         Receipt { ticket, refusals }: &Receipt,
-        output: &mut Output,
+        output: &mut OvertakingOutput,
     ) -> Result<(), Fault> {
-        let mut acks = Vec::with_capacity(4 * owed.len());
-        let mut untold: u64 =
+        let mut packets = Vec::with_capacity(4 * acks.len());
+        let mut silent_refusals: u64 =
             refusals.iter().map(|refusal| u64::from(refusal.positions.count())).sum();
-        for owed in owed {
-            let refusal = refusal_at(refusals, owed.position);
+        for ack in acks {
+            let refusal = refusal_at(refusals, ack.position);
             let code = match refusal.map(|refusal| refusal.code) {
                 None => code::SUCCESS,
                 Some(RefusalCode::NotAuthorized | RefusalCode::Disabled) => code::NOT_AUTHORIZED,
                 Some(RefusalCode::DiskFull | RefusalCode::QueueFull) => code::QUOTA_EXCEEDED,
                 Some(_) => code::IMPLEMENTATION_SPECIFIC,
             };
-            untold -= u64::from(refusal.is_some());
-            if code != code::SUCCESS && owed.qos == 2 {
-                self.received.remove(&owed.id);
+            silent_refusals -= u64::from(refusal.is_some());
+            if code != code::SUCCESS && ack.qos == 2 {
+                self.received.remove(&ack.id);
             }
             if code != code::SUCCESS && self.version != Version::V5 {
                 let reason = refusal.map(|refusal| refusal.reason.clone()).unwrap_or_default();
@@ -256,30 +283,32 @@ impl Inbound {
             }
             if self.refused.is_none() {
                 codec::write_ack(
-                    &mut acks,
+                    &mut packets,
                     self.version,
-                    if owed.qos == 1 { Ack::Puback } else { Ack::Pubrec },
-                    owed.id,
+                    if ack.qos == 1 { Ack::Puback } else { Ack::Pubrec },
+                    ack.id,
                     code,
                 );
             }
         }
-        if self.publisher.broker().drops().add(DropReason::Refused, untold) {
+        if self.publisher.count_silent_refusals(silent_refusals) {
             tracing::warn!(
                 "a QoS 0 message was refused: {}; further ones are counted, not logged",
                 refusals[0].reason
             );
         }
-        output.after(*ticket, acks);
+        output.after(*ticket, packets);
         self.refused.as_deref().cloned().map_or(Ok(()), Err)
     }
 
-    /// PUBREL.
+    /// Handles a PUBREL. Its PUBCOMP is sent by [`Self::complete`].
     pub fn release(&mut self, id: u16) {
         let known = self.received.remove(&id);
-        self.completions.1.extend(self.exchanges.delete(Step::Received, id).filter(|_| known));
+        self.completions
+            .deletions
+            .extend(self.exchanges.delete(Step::Received, id).filter(|_| known));
         codec::write_ack(
-            &mut self.completions.0,
+            &mut self.completions.packets,
             self.version,
             Ack::Pubcomp,
             id,
@@ -287,31 +316,25 @@ impl Inbound {
         );
     }
 
-    /// Sends the PUBCOMPs once the identifiers are free on disk too: the client will use them again.
-    pub fn complete(&mut self, output: &mut Output) {
-        let (packets, mutations) = std::mem::take(&mut self.completions);
-        let journal = self.publisher.broker().store().journal();
-        output.after(
-            if mutations.is_empty() {
-                Ticket::default()
-            } else {
-                journal.submit(mutations, Pace::Prompt)
-            },
-            packets,
-        );
+    /// Sends the PUBCOMPs once their identifiers are free on disk too, since the client will use
+    /// them again.
+    pub fn complete(&mut self, output: &mut OvertakingOutput) {
+        let Completions { packets, deletions } = std::mem::take(&mut self.completions);
+        output.after(self.exchanges.0.save(deletions, Urgency::Immediate), packets);
     }
 
     pub fn shrink(&mut self) {
-        self.held.shrink_to_fit();
+        self.held.shrink();
         self.received.shrink_to_fit();
     }
 }
 
+/// Parses a topic name into `last`, unless that holds the same name already.
 fn set_topic<'a>(
     last: &'a mut Option<(Vec<u8>, TopicBuf)>,
     name: &[u8],
 ) -> Result<&'a TopicBuf, Fault> {
-    if last.as_ref().is_none_or(|(spelt, _)| spelt != name) {
+    if last.as_ref().is_none_or(|(spelling, _)| spelling != name) {
         let text = if name.is_empty() {
             Err(Fault::protocol("a PUBLISH has no topic"))
         } else {
@@ -319,10 +342,10 @@ fn set_topic<'a>(
         }?;
         *last = Some(match last.take() {
             None => (name.into(), TopicBuf::slashed(text).map_err(invalid_topic)?),
-            Some((mut spelt, mut topic)) => {
+            Some((mut spelling, mut topic)) => {
                 topic.set_slashed(text).map_err(invalid_topic)?;
-                name.clone_into(&mut spelt);
-                (spelt, topic)
+                name.clone_into(&mut spelling);
+                (spelling, topic)
             }
         });
     }

@@ -1,4 +1,4 @@
-//! Writing deliveries as PUBLISH packets, and noting which of them await an answer.
+//! Writes deliveries as PUBLISH packets, and notes which of them await an acknowledgement.
 
 use std::ops::Range;
 
@@ -8,36 +8,41 @@ use super::codec::{self, PropertyWriter, Publish, Version, property};
 use super::convert;
 use super::exchange::{Exchanges, Step};
 use super::filters::Filters;
-use super::flights::{Flight, Flights};
-use crate::broker::{Closed, Consumer, Delivery, DropReason, Feed, Tag};
+use super::packet_ids::{IdState, PacketIds};
+use crate::broker::client::{
+    Closed, Consumer, Delivery, DropReason, RecordChange, SessionFilter, Tag,
+};
 use crate::message::{Field, Message, Millis};
-use crate::store::Mutation;
+use crate::protocol::buffer::{MAX_COPIED_BYTES, SendBuffer};
 
 /// The key of the source that is the session's own queue.
-pub const OWN: u32 = 0;
+pub const SESSION_QUEUE: u32 = 0;
+/// The most topic aliases that the router sets on one connection.
 const MAX_ALIASES: u16 = 64;
 
-/// What the client has said that it can take.
+/// What the client has said in its CONNECT that it can take.
 #[derive(Clone, Copy)]
-pub struct Peer {
+pub struct ClientLimits {
     pub version: Version,
+    /// How many QoS 1 and 2 messages may be unacknowledged.
     pub window: usize,
     pub max_packet_bytes: usize,
     pub max_aliases: u16,
 }
 
+/// A queue that the connection sends from: the session's own, or a shared subscription's.
 pub struct Source {
     pub key: u32,
     pub consumer: Consumer,
-    /// For a group's queue.
-    pub feed: Option<Box<Feed>>,
-    /// Deliveries that are done with, for the queue to be told of together.
+    /// The filter, if this is a shared subscription.
+    pub group: Option<Box<SessionFilter>>,
+    /// Finished deliveries, which [`Self::settle`] acknowledges to the queue together.
     finished: Vec<Range<Tag>>,
 }
 
 impl Source {
-    pub fn new(key: u32, consumer: Consumer, feed: Option<Feed>) -> Self {
-        Self { key, consumer, feed: feed.map(Box::new), finished: Vec::new() }
+    pub fn new(key: u32, consumer: Consumer, group: Option<SessionFilter>) -> Self {
+        Self { key, consumer, group: group.map(Box::new), finished: Vec::new() }
     }
 
     #[inline]
@@ -57,33 +62,46 @@ impl Source {
     }
 }
 
+/// The state that writing a PUBLISH needs.
 pub struct Sender {
-    pub peer: Peer,
+    pub limits: ClientLimits,
     pub exchanges: Exchanges,
     pub filters: Filters,
-    pub flights: Flights,
-    /// Steps of QoS 2 that must be on disk before the packets written with them go.
-    pub steps: Vec<Mutation>,
+    pub packet_ids: PacketIds,
+    /// Steps of QoS 2 exchanges that must be on disk before the packets written with them are sent.
+    pub record_changes: Vec<RecordChange>,
+    /// A message has been sent at QoS 1 since those exchanges were last stored.
+    pub has_new_at_qos_1: bool,
     aliases: HashMap<Box<str>, u16>,
-    /// Those of the last form.
+    /// The encoded properties of the last [`PublishTemplate`].
     properties: PropertyWriter,
 }
 
-/// How the messages of a stretch are sent.
+/// What the PUBLISH packets have in common for messages with the same headers.
 #[derive(Clone, Copy)]
-struct Form {
+struct PublishTemplate {
     /// `None` if no filter matches.
     qos: Option<u8>,
     retain: bool,
+    /// `false` if an alias stands for the topic.
     names_topic: bool,
-    /// The first packet sets it, and the form holds for that one only.
+    /// An alias that the first packet sets. The template then holds for that packet only.
     new_alias: Option<u16>,
 }
 
 impl Sender {
-    pub fn new(peer: Peer, exchanges: Exchanges) -> Self {
-        let (filters, flights, aliases, properties, steps) = Default::default();
-        Self { peer, exchanges, filters, flights, aliases, properties, steps }
+    pub fn new(limits: ClientLimits, exchanges: Exchanges) -> Self {
+        let (filters, packet_ids, aliases, properties, record_changes) = Default::default();
+        Self {
+            limits,
+            exchanges,
+            filters,
+            packet_ids,
+            aliases,
+            properties,
+            record_changes,
+            has_new_at_qos_1: false,
+        }
     }
 
     pub fn write(
@@ -91,70 +109,99 @@ impl Sender {
         delivery: &Delivery,
         source: &mut Source,
         now: Millis,
-        out: &mut Vec<u8>,
+        out: &mut SendBuffer,
     ) {
         let redelivered = delivery.redeliveries > 0;
-        out.reserve(delivery.tally().bytes as usize);
-        for (skipped, stretch) in delivery.stretches() {
-            let mut form = self.form(&stretch.first, redelivered, source.feed.as_deref(), now);
-            for (offset, payload) in (skipped..).zip(stretch.bodies()) {
+        out.bytes.reserve((delivery.tally().bytes as usize).min(MAX_COPIED_BYTES));
+        for (skipped, header_group) in delivery.header_groups() {
+            let mut template =
+                self.template(&header_group.first, redelivered, source.group.as_deref(), now);
+            // The queue has kept an expired message in case it had been sent. It had, if it has a
+            // reservation.
+            let has_expired =
+                redelivered && source.key == SESSION_QUEUE && header_group.first.expiry <= now;
+            for (offset, payload) in (skipped..).zip(header_group.bodies()) {
                 let (tag, seq) =
                     (delivery.first_tag + u64::from(offset), delivery.first_seq + offset);
-                let reserved = if source.key == OWN { self.flights.claim(seq) } else { None };
-                let qos = if reserved.is_some() { 2 } else { form.qos.unwrap_or(0) };
-                let id =
-                    if qos == 0 { 0 } else { reserved.unwrap_or_else(|| self.flights.choose(seq)) };
-                let topic = if form.names_topic { self.filters.last_name() } else { "" };
+                let reserved =
+                    if source.key == SESSION_QUEUE { self.packet_ids.claim(seq) } else { None };
+                if has_expired && reserved.is_none() {
+                    source.consumer.queue().count_drops(DropReason::Expired, 1);
+                    source.finish(tag);
+                    continue;
+                }
+                let (qos, id) = match (reserved, template.qos.unwrap_or(0)) {
+                    (Some(reserved), _) => (reserved.qos, reserved.id),
+                    (None, 0) => (0, 0),
+                    (None, qos) => (qos, self.packet_ids.choose(seq)),
+                };
+                let topic = if template.names_topic { self.filters.last_name() } else { "" };
                 let publish = Publish {
-                    dup: redelivered && qos > 0,
+                    dup: (redelivered && qos > 0) || reserved.is_some(),
                     qos,
-                    retain: form.retain,
+                    retain: template.retain,
                     topic: topic.as_bytes(),
                     id,
                     properties: &self.properties.0,
                     payload,
                 };
-                let is_wanted = form.qos.is_some() || reserved.is_some();
+                let is_wanted = template.qos.is_some() || reserved.is_some();
                 if !(is_wanted
-                    && codec::write_publish(
-                        out,
-                        self.peer.version,
+                    && codec::write_publish_header(
+                        &mut out.bytes,
+                        self.limits.version,
                         &publish,
-                        self.peer.max_packet_bytes,
+                        self.limits.max_packet_bytes,
                     ))
                 {
-                    reserved.into_iter().for_each(|id| self.flights.reserve(id, seq));
+                    if let Some(reservation) = reserved {
+                        self.packet_ids.reserve(seq, reservation);
+                    }
                     source.consumer.queue().count_drops(DropReason::Undeliverable, 1);
                     source.finish(tag);
                     continue;
                 }
-                if let Some(alias) = form.new_alias {
+                match payload.len() {
+                    ..=MAX_COPIED_BYTES => out.bytes.extend_from_slice(payload),
+                    _ => out.push_shared(delivery.share(payload)),
+                }
+                if let Some(alias) = template.new_alias {
                     self.aliases.insert(topic.into(), alias);
-                    form = self.form(&stretch.first, redelivered, source.feed.as_deref(), now);
+                    template = self.template(
+                        &header_group.first,
+                        redelivered,
+                        source.group.as_deref(),
+                        now,
+                    );
                 }
                 if qos == 0 {
                     source.finish(tag);
                     continue;
                 }
-                self.flights.set(id, Flight::Published { qos, source: source.key, tag });
+                self.packet_ids.set(id, IdState::Published { qos, source: source.key, tag, seq });
+                self.has_new_at_qos_1 |= qos == 1;
                 if qos == 2 && reserved.is_none() {
-                    self.steps.extend(self.exchanges.put(Step::Sent, id, seq.0));
+                    self.record_changes.extend(self.exchanges.put(Step::Sent, id, seq.0));
                 }
             }
         }
     }
 
-    fn form(
+    fn template(
         &mut self,
         message: &Message<'_>,
         redelivered: bool,
-        group: Option<&Feed>,
+        group: Option<&SessionFilter>,
         now: Millis,
-    ) -> Form {
+    ) -> PublishTemplate {
         let matched = self.filters.matching(message);
         let (mut granted, mut keeps_retain_flag, mut one_id) = match group {
-            Some(feed) => (Some(feed.terms.qos), feed.terms.keeps_retain_flag, Some(feed.terms.id)),
-            // One that may have been sent must be finished, even if its filter is gone.
+            Some(filter) => (
+                Some(filter.options.qos),
+                filter.options.keeps_retain_flag,
+                Some(filter.options.id),
+            ),
+            // A message that may have been sent must be finished, even if its filter is gone.
             None => (matched.qos.or(redelivered.then_some(1)), matched.keeps_retain_flag, None),
         };
         let mut retained = false;
@@ -164,31 +211,38 @@ impl Sender {
                 Field::Replay(qos, id) => {
                     (granted, keeps_retain_flag, one_id) = (Some(qos), true, Some(id))
                 }
-                // It matched by a name that it does not carry.
+                // The message was published to a predicate, so it matched by a name that it does
+                // not carry.
                 Field::Predicate(_) => granted = granted.or(Some(0)),
                 _ => {}
             }
         }
         let (mut alias, mut new_alias) = (None, None);
         self.properties.0.clear();
-        if self.peer.version == Version::V5 {
+        if self.limits.version == Version::V5 {
             convert::write_properties(message, now, &mut self.properties);
             let ids = if one_id.is_some() { one_id.as_slice() } else { &matched.ids };
             ids.iter().filter(|id| **id != 0).for_each(|id| self.properties.subscription_id(*id));
             alias = self.aliases.get(matched.name.as_str()).copied();
-            new_alias = Some(self.aliases.len() as u16 + 1)
-                .filter(|next| alias.is_none() && *next <= self.peer.max_aliases.min(MAX_ALIASES));
+            new_alias = Some(self.aliases.len() as u16 + 1).filter(|next| {
+                alias.is_none() && *next <= self.limits.max_aliases.min(MAX_ALIASES)
+            });
             alias.or(new_alias).into_iter().for_each(|alias| {
                 self.properties.fixed(property::TOPIC_ALIAS, &alias.to_be_bytes())
             });
         }
         let qos = granted.map(|granted| granted.min(convert::qos_of(message)));
-        Form { qos, retain: retained && keeps_retain_flag, names_topic: alias.is_none(), new_alias }
+        PublishTemplate {
+            qos,
+            retain: retained && keeps_retain_flag,
+            names_topic: alias.is_none(),
+            new_alias,
+        }
     }
 
     pub fn shrink(&mut self) {
-        self.flights.shrink();
+        self.packet_ids.shrink();
         self.properties.0 = Vec::new();
-        self.steps.shrink_to_fit();
+        self.record_changes.shrink_to_fit();
     }
 }

@@ -4,20 +4,23 @@ use std::fs::{self, File};
 use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 
-use super::{CHECKPOINT, MANIFEST, Manifest, Measured};
+use super::error::MANIFEST;
+use super::files::HashingReader;
+use super::manifest::{CHECKPOINT, Manifest};
 use crate::message::Millis;
 use crate::store::rocks::OUTGOING;
 use crate::store::{FORMAT, Store, StoreError};
 
-/// A checkpoint in the store's folder, which is deleted when this is dropped. Its tables are hard
-/// links, so it takes room only as the store moves on.
+/// A checkpoint in the store's folder, which is deleted when this value is dropped. Its tables are
+/// hard links, so it takes disk space only as the store replaces them.
 pub struct Outgoing {
     folder: PathBuf,
+    /// The name and the size of each file.
     files: Vec<(String, u64)>,
 }
 
 impl Outgoing {
-    /// Holds all that is committed. `folder` is the store's.
+    /// Takes a checkpoint of all that is committed. `folder` is the store's folder.
     pub fn of(store: &Store, folder: &Path) -> Result<Self, StoreError> {
         let parent = folder.join(OUTGOING);
         fs::create_dir_all(&parent)?;
@@ -40,7 +43,8 @@ impl Outgoing {
         self.files.iter().map(|(_, bytes)| bytes).sum()
     }
 
-    /// `time` is from before the checkpoint.
+    /// Writes the files and then their manifest as a tar archive. `time` must have been read before
+    /// the checkpoint was taken.
     pub fn write_archive(&self, router: &str, time: Millis, out: impl Write) -> io::Result<()> {
         let mut archive = tar::Builder::new(out);
         let mut append = |path: &str, bytes: u64, content: &mut dyn Read| {
@@ -54,9 +58,9 @@ impl Outgoing {
             Manifest { format: FORMAT, router: router.into(), time_ms: time.0, files: Vec::new() };
         for (name, bytes) in &self.files {
             let mut content =
-                Measured::new(File::open(self.folder.join(name))?.take(*bytes), &|_| ());
+                HashingReader::new(File::open(self.folder.join(name))?.take(*bytes), &|_| ());
             append(&format!("{CHECKPOINT}/{name}"), *bytes, &mut content)?;
-            manifest.files.push(content.listed_as(name));
+            manifest.files.push(content.into_entry(name));
         }
         let json = serde_json::to_vec_pretty(&manifest)?;
         append(MANIFEST, json.len() as u64, &mut &json[..])?;

@@ -4,6 +4,7 @@ mod amlen;
 mod ibm;
 mod login;
 mod ownership;
+mod prepared_sessions;
 mod scripts;
 pub mod tls;
 

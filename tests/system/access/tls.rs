@@ -2,7 +2,9 @@
 
 use std::fs;
 use std::process::Command;
+use std::time::{Duration, SystemTime};
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 use tempfile::TempDir;
 
@@ -31,8 +33,16 @@ impl Authority {
 
     /// Writes `NAME.pem` and `NAME.key`, and returns a `<tls>` that uses them.
     pub fn issue(&self, name: &str, host: &str, attributes: &str) -> String {
-        let (mut parameters, key) =
-            (CertificateParams::new([host.to_owned()]).unwrap(), KeyPair::generate().unwrap());
+        self.issue_with(name, CertificateParams::new([host.to_owned()]).unwrap(), attributes)
+    }
+
+    fn issue_with(
+        &self,
+        name: &str,
+        mut parameters: CertificateParams,
+        attributes: &str,
+    ) -> String {
+        let key = KeyPair::generate().unwrap();
         parameters.distinguished_name.push(DnType::CommonName, name);
         let [certificate, key_file] =
             ["pem", "key"].map(|ending| self.path(&format!("{name}.{ending}")));
@@ -124,16 +134,24 @@ fn a_new_certificate_is_used_without_dropping_clients_and_a_bad_one_is_not() {
 #[test]
 fn a_link_needs_certificates_in_the_routers_own_names() {
     let authority = Authority::new();
-    let listening = |name, certified| {
+    let listening = |name| {
         let mut node = Node::new(name);
-        node.listener.1 = authority.issue(certified, "unused", "");
+        node.listener.1 = authority.issue(name, "unused", "");
         node.started()
     };
-    let dialling = |name, certified, other: &Node| {
+    let dialling = |name, other: &Node| {
         let mut node = Node::new(name).dialling(other);
         node.connectors[0] = node.connectors[0]
-            .replace("/>", &format!(">{}</connector>", authority.issue(certified, "unused", "")));
+            .replace("/>", &format!(">{}</connector>", authority.issue(name, "unused", "")));
         node.started()
+    };
+    // A router does not start with another's certificate, but its files can be replaced later.
+    let swap = |name: &str, certified: &str| {
+        authority.issue(certified, "unused", "");
+        for ending in ["pem", "key"] {
+            let path = |name| authority.path(&format!("{name}.{ending}"));
+            fs::rename(path(certified), path(name)).unwrap();
+        }
     };
     let refused = |node: &Node, cause: &str| {
         eventually(cause, || {
@@ -142,17 +160,45 @@ fn a_link_needs_certificates_in_the_routers_own_names() {
                 .is_some_and(|problem| problem.contains(cause))
         })
     };
-    let hub = listening("hub", "hub");
-    dialling("edge", "edge", &hub).reaches(&hub);
-    refused(
-        &dialling("bank", "shop", &hub),
-        "the certificate of the router bank is not in its name",
-    );
-    refused(
-        &dialling("edge2", "edge2", &listening("posing", "other")),
-        "the certificate of the router posing is not in its name",
-    );
+    let mut hub = listening("hub");
+    dialling("edge", &hub).reaches(&hub);
+    hub.stop();
+    let bank = dialling("bank", &hub);
+    swap("bank", "shop");
+    hub.start();
+    refused(&bank, "the certificate of the router bank is not in its name");
+    let posing = listening("posing");
+    swap("posing", "other");
+    refused(&dialling("edge2", &posing), "the certificate of the router posing is not in its name");
     let plain = Node::new("plain").dialling(&hub).started();
     hub.process().wait_for_log("no TLS handshake");
     assert!(plain.route_to("hub").is_null());
+}
+
+#[test]
+fn check_names_what_is_wrong_with_a_certificate_and_status_warns_before_it_expires() {
+    let (authority, day) = (Authority::new(), Duration::from_secs(24 * 3600));
+    let lasting_until = |end: SystemTime| {
+        let mut parameters = CertificateParams::default();
+        parameters.not_after = end.into();
+        authority.issue_with("r", parameters, "")
+    };
+    let mut node = Node::new("r");
+    node.listener.1 = lasting_until(SystemTime::now() - day);
+    martlet(&["check", &node.file()]).fails_with("r.pem\" expired at 20");
+    node.listener.1 = authority.issue("other", "unused", "");
+    martlet(&["check", &node.file()])
+        .fails_with("is for [\"other\", \"unused\"], and not for the router r");
+
+    node.listener.1 = authority.issue("r", "unused", "");
+    let mut der = martlet::tls::certificates(authority.path("r.pem").as_ref()).unwrap()[0].to_vec();
+    let version = der.windows(5).position(|own| own == [0xa0, 3, 2, 1, 2]).unwrap() + 4;
+    der[version] = 0;
+    let encoded = BASE64_STANDARD.encode(der);
+    let pem = format!("-----BEGIN CERTIFICATE-----\n{encoded}\n-----END CERTIFICATE-----\n");
+    fs::write(authority.path("r.pem"), pem).unwrap();
+    martlet(&["check", &node.file()]).fails_with("is of X.509 version 1");
+
+    node.listener.1 = lasting_until(SystemTime::now() + day);
+    assert!(node.started().sh("status").success().contains("r.pem\" expires at 20"));
 }

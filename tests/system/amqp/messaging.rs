@@ -10,7 +10,7 @@ use serde_amqp::described::Described;
 use serde_amqp::descriptor::Descriptor;
 
 use super::*;
-use crate::harness::{eventually, numbered_lines};
+use crate::harness::{eventually, named, numbered_lines, repository};
 use crate::replicated::Group;
 
 fn lasting(source: Source) -> Source {
@@ -46,7 +46,7 @@ async fn each_outcome_does_its_part_and_the_last_delivery_ends_in_routerdlq() {
         let letter = next(&mut dead).await;
         let notes = letter.message().message_annotations.as_ref().unwrap();
         assert_eq!(
-            (text_of(&letter), Vec::from_iter(notes.values().cloned())),
+            (text_of(&letter), Vec::from_iter(notes.values().take(2).cloned())),
             (text.into(), vec![reason.into(), "q".into()])
         );
     };
@@ -300,13 +300,80 @@ async fn what_was_accepted_through_a_follower_outlives_the_leader() {
         assert!(sender.send(durable(number)).await.unwrap().is_accepted());
     }
     assert_eq!([accept_next(&mut receiver).await, text_of(&next(&mut receiver).await)], ["0", "1"]);
-    receiver.detach().await.unwrap();
+    // The journal keeps its order, so once this is stored the acceptance is too.
+    assert!(sender.send(durable(100)).await.unwrap().is_accepted());
     group.nodes[leader].kill();
     eventually("another led", || group.nodes[follower].sh("status").status.success());
     let mut client = Client::of(&group.nodes[follower], "c").await;
     let mut receiver = client.receiver("r", "q").await;
     assert_eq!(count_of(&next(&mut receiver).await), 1);
-    for number in 2..100 {
+    for number in 2..=100 {
         assert_eq!(accept_next(&mut receiver).await, number.to_string());
     }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_durable_in_a_released_store_answers_to_its_client_id_with_a_host() {
+    let mut node = Node::new("single").with_amqp("");
+    let archive = std::fs::File::open(repository("tests/system/released/format-1.tar")).unwrap();
+    tar::Archive::new(archive).unpack(node.store().parent().unwrap()).unwrap();
+    node.start();
+    let over_grpc = node.sh("sub shared --durable other --client-id c@host1 --count 100");
+    assert_eq!(over_grpc.success(), numbered_lines(0..100));
+    let mut client = Client::of(&node, "c@host1").await;
+    let mut receiver = client.receiver("shared", lasting(source("shared", &["topic"]))).await;
+    assert_eq!(accept_next(&mut receiver).await, "40");
+
+    let _new = client.receiver("new", lasting(source("shared", &["topic"]))).await;
+    assert!(named(&node.ask("durable list"), "c@host1$new").is_object());
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn the_size_limit_is_for_the_message_as_sent_and_its_translation_travels_with_it() {
+    const LIMIT: usize = 64 << 10;
+    let limited = |name| {
+        let mut node = Node::new(name).with_amqp("").with_queues(&["q"]);
+        node.topics.0 = format!("max-message-size='{LIMIT}'");
+        node
+    };
+    let near = limited("near").started();
+    let mut far = limited("far").dialling(&near).started();
+    near.reaches(&far);
+    let map = |bytes: usize| {
+        let entry = (Value::from("k"), Value::Binary(vec![0; bytes].into()));
+        let body = Value::Map([entry].into_iter().collect());
+        Message::builder().header(Header { durable: true, ..Header::default() }).value(body).build()
+    };
+    let mut client = Client::of(&near, "c").await;
+    let mut sender = client.sender("q@far").await;
+    let fits = LIMIT - 64;
+    for _ in 0..2 {
+        assert!(sender.send(map(fits)).await.unwrap().is_accepted());
+    }
+    eventually("both had crossed", || far.depth("q") == 2);
+    far.kill();
+    far.start();
+
+    let as_json: serde_json::Value = serde_json::from_str(&far.get("q", 1)).unwrap();
+    assert_eq!(as_json["k"].as_str().unwrap().len(), fits / 3 * 4);
+    let mut reader = Client::of(&far, "c").await;
+    let delivery = next(&mut reader.receiver("q", "q").await).await;
+    assert_eq!(delivery.body(), &Body::Value(map(fits).body));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn closing_a_durable_whose_name_ends_in_global_leaves_the_global_one() {
+    let node = Node::new("r").with_amqp("").started();
+    let mut client = Client::of(&node, "c").await;
+    for capabilities in [&["topic", "shared", "global"][..], &["topic"]] {
+        let receiver = client.receiver("d|global", lasting(source("t", capabilities))).await;
+        receiver.detach().await.unwrap();
+    }
+    node.publish("t", "kept\n");
+    let mut lookup = Receiver::builder().name("d|global").source("t");
+    lookup.source = None;
+    lookup.attach(&mut client.session).await.unwrap().close().await.unwrap();
+    let durables = node.ask("durable list");
+    assert!(named(&durables, "c$d|global").is_null());
+    assert_eq!(named(&durables, "*$d")["depth"], 1);
 }

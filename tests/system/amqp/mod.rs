@@ -1,6 +1,10 @@
 //! AMQP 1.0, with `fe2o3-amqp`, with Qpid Proton, and frame by frame.
 
+mod annotations;
+mod backlogs;
+mod duplicates;
 mod frames;
+mod large_transactions;
 mod messaging;
 mod proton;
 pub mod raw;

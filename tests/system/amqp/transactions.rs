@@ -52,7 +52,7 @@ async fn sends_and_acknowledgements_take_effect_with_the_commit_and_not_without(
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn one_past_the_limit_is_rolled_back_with_the_reason() {
+async fn one_that_is_too_large_for_one_write_commits_too() {
     let node = Node::new("r").with_amqp("").with_queues(&["q"]).started();
     let mut client = Client::of(&node, "c").await;
     let (mut sender, controller) = (
@@ -63,8 +63,9 @@ async fn one_past_the_limit_is_rolled_back_with_the_reason() {
     for _ in 0..4 {
         transaction.post(&mut sender, durable("x".repeat(6 << 20))).await.unwrap();
     }
-    assert!(format!("{:?}", transaction.commit().await).contains("16 MiB"));
     assert_eq!(node.depth("q"), 0);
+    transaction.commit().await.unwrap();
+    assert_eq!(node.depth("q"), 4);
 }
 
 const BATCH: u32 = 5;

@@ -73,6 +73,10 @@ impl Received {
         if self.kind == PUBLISH { &self.body[2 + usize::from(self.body[1])..] } else { &self.body }
     }
 
+    pub fn topic(&self) -> &str {
+        str::from_utf8(&self.body[2..2 + usize::from(self.body[1])]).unwrap()
+    }
+
     pub fn id(&self) -> u16 {
         u16::from_be_bytes(*self.after_topic().first_chunk().unwrap())
     }
@@ -90,7 +94,11 @@ pub struct Raw {
 
 impl Raw {
     pub fn dial(host: &str) -> io::Result<Self> {
-        let stream = TcpStream::connect((host, 11883))?;
+        Self::dial_at((host, 11883))
+    }
+
+    fn dial_at(address: (&str, u16)) -> io::Result<Self> {
+        let stream = TcpStream::connect(address)?;
         stream.set_read_timeout(Some(PATIENCE))?;
         stream.set_write_timeout(Some(PATIENCE))?;
         stream.set_nodelay(true)?;
@@ -114,6 +122,14 @@ impl Raw {
 
     pub fn connect(node: &Node, id: &str, properties: &[u8]) -> Self {
         Self::try_connect(&node.host, &connect(id, 0, properties, (0, &[]))).unwrap()
+    }
+
+    /// Connects to another broker.
+    pub fn connect_to(address: (&str, u16), id: &str) -> Self {
+        let mut raw = Self::dial_at(address).unwrap();
+        raw.send(&connect(id, 0, &[], (0, &[])));
+        assert_eq!(raw.expect(CONNACK).body[1], 0);
+        raw
     }
 
     pub fn subscribed(mut self, filter: &str, options: u8) -> Self {

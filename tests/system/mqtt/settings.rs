@@ -29,3 +29,30 @@ fn a_listener_holds_its_clients_to_its_settings() {
     first.expect_disconnect(0x95);
     eventually("there was room again", || connack(&node, "second", &[]).1[1] == 0);
 }
+
+#[test]
+fn max_keep_alive_is_told_to_version_5_and_refuses_an_earlier_version_with_a_logged_cause() {
+    let mut node = Node::new("r");
+    let listener =
+        format!("<listener name='l' bindaddress='{}' port='11883' max-keep-alive='1'/>", node.host);
+    node.swiftlets += &swiftlet("mqtt", "", &format!("<listeners>{listener}</listeners>"));
+    node.start();
+    let (silent, body) = connack(&node, "silent", &[]);
+    assert!(body.windows(3).any(|property| property == [0x13, 0, 1]), "{body:?}");
+    silent.expect_disconnect(0x8d);
+    for (keep_alive, code) in [(0, 2), (1, 0), (2, 2)] {
+        let mut old = Raw::dial(&node.host).unwrap();
+        old.send(&packet(0x10, &[&text("MQTT"), &[4, 2, 0, keep_alive], &text("old")]));
+        assert_eq!(old.expect(CONNACK).body, [0, code]);
+    }
+    node.process().wait_for_log("the keep alive is 2 seconds; max-keep-alive allows 1 to 1");
+}
+
+#[test]
+fn a_connection_that_is_closed_for_a_refused_message_is_logged_with_that_cause() {
+    let node = Node::new("r").with_mqtt("").started();
+    let mut old = Raw::dial(&node.host).unwrap();
+    old.send(&packet(0x10, &[&text("MQTT"), &[4, 2, 0, 0], &text("old")]));
+    old.send(&packet(0x32, &[&text("$SYS/x"), &[0, 1]]));
+    node.process().wait_for_log("MQTT connection closed: clients cannot publish under $SYS");
+}

@@ -54,6 +54,27 @@ fn the_console_shows_three_live_routers_and_keeps_hostile_names_as_text() {
     browser.finish().success();
 }
 
+/// With `CONSOLE_FILES=src/admin/console`, the browser takes the scripts and the style from there.
+#[test]
+fn an_operator_finds_a_dead_letter_reads_it_sends_it_back_and_works_on_backlogs() {
+    let queues = ["orders redelivery-delay='30000' consumer-mode='activestandby'", "work", "spare"];
+    let node = Node::new("hq")
+        .with_mqtt("")
+        .with_amqp("")
+        .with_topics(super::OFFLINE_SHOP)
+        .with_queues(&queues)
+        .started();
+    let mut browser = python();
+    browser.arg("tests/system/operations/with_chromium_backlogs.py");
+    let browser =
+        Process::spawn(browser.args([BINARY, &node.admin(), &node.server(), &node.host]), b"");
+    // Each stage has the harness's patience to itself.
+    for stage in ["dead_letters", "paging", "moving", "files", "other_kinds", "scheduled"] {
+        browser.wait_for_log(&format!("{stage} done"));
+    }
+    browser.finish().success();
+}
+
 #[test]
 fn the_openapi_document_is_valid_and_the_answers_fit_it() {
     let group =

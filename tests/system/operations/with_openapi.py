@@ -16,6 +16,7 @@ BODIES: dict[str, dict[str, Any]] = {
     "/topics": {"name": "t"},
     "/queues": {"name": "other"},
     "/durables": {"client_id": "c", "name": "d", "topic": "t"},
+    "/sessions": {"client_id": "till", "filters": [{"filter": "t/#"}]},
     "/trace": {"topic": "t"},
     "/explain": {"action": "pub", "topic": "t"},
     "/mqsc": {"script": "DISPLAY TOPIC(*)"},
@@ -57,7 +58,8 @@ def main() -> None:
                 answer,
             )
             content = responses.get(str(status), responses["default"])["content"]
-            assert media_type in content if answer else not content, (
+            # The export of an empty queue has a media type and no content.
+            assert media_type in content or not (answer or content), (
                 method,
                 path,
                 media_type,

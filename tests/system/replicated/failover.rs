@@ -131,3 +131,55 @@ fn scheduled_jobs_run_on_the_leader_only() {
             || group.nodes[(first + 2) % 3].process().err().contains("this instance leads")
     );
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_browser_goes_on_from_where_it_was_under_the_next_leader() {
+    let mut group = Group::three(|| Node::new("r").with_queues(&["q"]));
+    let leader = group.leader();
+    group.nodes[leader].put("q", &numbered_lines(50..100)).success();
+    let urgent = ["pub", "--queue", "q", "--priority", "9"];
+    group.nodes[leader].spawn(&urgent, &numbered_lines(0..50)).finish().success();
+    let browsing = martlet::client::Subscription::to_queue("q").browse(true).prefetch(4);
+    let mut browser = group.client().subscribe(browsing).await.unwrap();
+    for number in 0..100 {
+        if [30, 70].contains(&number) {
+            let leader = group.leader();
+            group.nodes[leader].kill();
+            group.nodes[leader].start();
+        }
+        let delivery = next(&mut browser).await;
+        assert_eq!(number_in(&delivery.message), number);
+        browser.ack(&delivery);
+    }
+    browser.close().await.unwrap();
+    assert_eq!(group.nodes[0].depth("q"), 100);
+}
+
+#[test]
+fn an_instance_that_has_lost_a_write_notices_even_without_force_sync() {
+    let unsynced = "<transaction-log force-sync='false'/>";
+    let mut group =
+        Group::three(|| Node::new("r").with_durables(&["t"]).with_swiftlet("store", "", unsynced));
+    group.nodes[2].kill();
+    group.settle(0, 2);
+    let is_log = |file: &PathBuf| file.extension().is_some_and(|ending| ending == "log");
+    let log = store_files(&group.nodes[1]).into_iter().rfind(is_log).unwrap();
+    let before = log.metadata().unwrap().len();
+    group.nodes[0].publish("t", "confirmed by both");
+    (0..2).for_each(|index| group.nodes[index].kill());
+    fs::File::options().write(true).open(log).unwrap().set_len(before).unwrap();
+    group.nodes[1].start();
+    group.nodes[1].process().wait_for_log("it has lost writes that it had confirmed");
+    [0, 2].into_iter().for_each(|index| group.nodes[index].start());
+    group.leader();
+    assert_eq!(group.lead(1).read("t", 1), "confirmed by both\n");
+}
+
+#[test]
+fn the_log_of_raft_rs_joins_the_routers() {
+    let mut node = Group::of([Node::new("r")], "", "").nodes.remove(0);
+    let mut command = std::process::Command::new(BINARY);
+    command.args(["run", &node.file(), "--instance", "0"]).env("MARTLET_LOG", "info,raft=debug");
+    node.start_with(&mut command);
+    node.process().wait_for_log("became leader at term");
+}

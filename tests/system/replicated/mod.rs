@@ -5,6 +5,7 @@ mod failover;
 mod membership;
 mod passing;
 mod proxy;
+mod slow_line;
 
 use std::fs;
 use std::path::PathBuf;

@@ -51,8 +51,8 @@ fn the_leader_learns_a_clients_certificate_and_address_from_a_follower() {
 #[test]
 fn an_instance_with_another_password_or_certificate_is_kept_out() {
     let authority = Authority::new();
-    let (own, foreign) =
-        (authority.issue("r", "unused", ""), authority.issue("other", "unused", ""));
+    // Another instance's, since one that fits nobody in the file does not let it start.
+    let (own, foreign) = (authority.issue("r", "unused", ""), authority.issue("1", "unused", ""));
     let mut group = Group::of([0; 3].map(|_| Node::new("r")), "password='secret'", &own).started();
     let swiftlets = group.nodes[2].swiftlets.clone();
     for (from, to, cause) in [

@@ -1,11 +1,10 @@
-//! AMQP's errors, and the broker's as those.
+//! AMQP's error conditions, and the broker's errors translated to them.
 
 use std::borrow::Cow;
 
 use super::{Malformed, Writer, code};
 use crate::access::Refused;
-use crate::broker::{BrokerError, Closed, LoginError, Refusal, RefusalCode};
-use crate::store::StoreError;
+use crate::broker::client::{BrokerError, Closed, LoginError, Refusal, RefusalCode, StorageError};
 
 pub mod condition {
     pub const INTERNAL_ERROR: &str = "amqp:internal-error";
@@ -55,7 +54,7 @@ impl Fault {
         Self::new(condition::ILLEGAL_STATE, text)
     }
 
-    /// As JMS clients know it.
+    /// JMS clients recognise this by its `info` map, and report an invalid client id.
     pub const CONTAINER_IN_USE: Self = Self {
         condition: condition::INVALID_FIELD,
         text: Cow::Borrowed("the container id is in use"),
@@ -79,10 +78,10 @@ impl From<Malformed> for Fault {
     }
 }
 
-impl From<StoreError> for Fault {
-    fn from(error: StoreError) -> Self {
+impl From<StorageError> for Fault {
+    fn from(error: StorageError) -> Self {
         Self::new(
-            if error.is_damage() { condition::INTERNAL_ERROR } else { condition::FORCED },
+            if error.is_data_loss() { condition::INTERNAL_ERROR } else { condition::FORCED },
             error.to_string(),
         )
     }
@@ -118,7 +117,7 @@ impl From<BrokerError> for Fault {
     fn from(error: BrokerError) -> Self {
         let condition = match error {
             BrokerError::Refused(refused) => return refused.into(),
-            BrokerError::Store(error) => return error.into(),
+            BrokerError::Storage(error) => return error.into(),
             BrokerError::NotFound(_) => condition::NOT_FOUND,
             BrokerError::InUse(_) | BrokerError::Exists(_) | BrokerError::TakenOver => {
                 condition::RESOURCE_LOCKED
@@ -134,8 +133,8 @@ impl From<Closed> for Fault {
     fn from(closed: Closed) -> Self {
         let condition = match closed {
             Closed::Refused(refused) => return refused.into(),
-            Closed::Store(error) => return error.into(),
-            Closed::TakenOver => condition::STOLEN,
+            Closed::Storage(error) => return error.into(),
+            Closed::TakenOver | Closed::AckTimeout => condition::STOLEN,
             Closed::Deleted => condition::RESOURCE_DELETED,
             Closed::Slow(_) => condition::RESOURCE_LIMIT_EXCEEDED,
         };

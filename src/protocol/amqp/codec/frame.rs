@@ -1,18 +1,20 @@
-//! Frames.
+//! Reads and writes frames.
 
 use super::{Fault, Value, Writer, condition};
 
 pub const AMQP_HEADER: [u8; 8] = *b"AMQP\0\x01\0\0";
 pub const SASL_HEADER: [u8; 8] = *b"AMQP\x03\x01\0\0";
 
+/// One whole frame, which borrows its bytes from the input.
 #[derive(Clone, Copy, Debug)]
 pub struct Frame<'a> {
     pub is_sasl: bool,
     pub channel: u16,
-    /// Its descriptor and its list of fields. A frame without one only keeps the connection alive.
+    /// The performative's descriptor and its list of fields. A frame without one only keeps the
+    /// connection alive.
     pub performative: Option<(u64, Value<'a>)>,
     pub payload: &'a [u8],
-    /// With the header.
+    /// The frame's size, including its header.
     pub size: usize,
 }
 
@@ -41,7 +43,7 @@ pub fn frame(bytes: &[u8], max_size: usize) -> Result<Option<Frame<'_>>, Fault> 
     }))
 }
 
-/// `payload` follows the performative.
+/// Writes a frame whose performative has the descriptor `code`. The parts of `payload` follow that.
 #[inline]
 pub fn write_frame(
     out: &mut Vec<u8>,
@@ -58,8 +60,19 @@ pub fn write_frame(
     out[start..start + 4].copy_from_slice(&size.to_be_bytes());
 }
 
+/// Writes a frame with no payload.
+#[inline]
+pub fn write_performative(
+    out: &mut Vec<u8>,
+    channel: u16,
+    code: u64,
+    fields: impl FnOnce(&mut Writer<'_>),
+) {
+    write_frame(out, channel, code, fields, &[]);
+}
+
 pub fn write_sasl_frame(out: &mut Vec<u8>, code: u64, fields: impl FnOnce(&mut Writer<'_>)) {
     let start = out.len();
-    write_frame(out, 0, code, fields, &[]);
+    write_performative(out, 0, code, fields);
     out[start + 5] = 1;
 }

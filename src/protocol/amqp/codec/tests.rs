@@ -1,4 +1,5 @@
-//! The decoder against `serde_amqp`'s encoder, against its own, and against noise.
+//! Tests the decoder against `serde_amqp`'s encoder, against this codec's encoder, and against
+//! noise.
 
 use proptest::prelude::*;
 use serde_amqp::Value as Theirs;
@@ -15,26 +16,26 @@ fn any_value() -> impl Strategy<Value = Theirs> {
         any::<bool>().prop_map(Theirs::Bool),
         any::<u8>().prop_map(Theirs::Ubyte),
         any::<u16>().prop_map(Theirs::Ushort),
-        (any::<u32>(), 0..32).prop_map(|(own, shift)| Theirs::Uint(own >> shift)),
-        (any::<u64>(), 0..64).prop_map(|(own, shift)| Theirs::Ulong(own >> shift)),
+        (any::<u32>(), 0..32).prop_map(|(number, shift)| Theirs::Uint(number >> shift)),
+        (any::<u64>(), 0..64).prop_map(|(number, shift)| Theirs::Ulong(number >> shift)),
         any::<i8>().prop_map(Theirs::Byte),
         any::<i16>().prop_map(Theirs::Short),
-        (any::<i32>(), 0..32).prop_map(|(own, shift)| Theirs::Int(own >> shift)),
-        (any::<i64>(), 0..64).prop_map(|(own, shift)| Theirs::Long(own >> shift)),
-        (-1e9..1e9f64).prop_map(|own| Theirs::Double(own.into())),
+        (any::<i32>(), 0..32).prop_map(|(number, shift)| Theirs::Int(number >> shift)),
+        (any::<i64>(), 0..64).prop_map(|(number, shift)| Theirs::Long(number >> shift)),
+        (-1e9..1e9f64).prop_map(|number| Theirs::Double(number.into())),
         any::<char>().prop_map(Theirs::Char),
-        any::<i64>().prop_map(|own| Theirs::Timestamp(Timestamp::from_milliseconds(own))),
-        prop::collection::vec(any::<u8>(), 0..400).prop_map(|own| Theirs::Binary(own.into())),
+        any::<i64>().prop_map(|ms| Theirs::Timestamp(Timestamp::from_milliseconds(ms))),
+        prop::collection::vec(any::<u8>(), 0..400).prop_map(|bytes| Theirs::Binary(bytes.into())),
         ".{0,300}".prop_map(Theirs::String),
-        "[a-z:]{0,300}".prop_map(|own| Theirs::Symbol(own.into())),
+        "[a-z:]{0,300}".prop_map(|text| Theirs::Symbol(text.into())),
         prop::collection::vec(any::<i64>().prop_map(Theirs::Long), 1..50)
-            .prop_map(|own| Theirs::Array(own.into())),
+            .prop_map(|items| Theirs::Array(items.into())),
     ];
     scalar.prop_recursive(4, 40, 8, |inner| {
         prop_oneof![
             prop::collection::vec(inner.clone(), 0..8).prop_map(Theirs::List),
-            prop::collection::btree_map(".{0,5}", inner.clone(), 0..8).prop_map(|own| Theirs::Map(
-                own.into_iter().map(|(key, value)| (Theirs::String(key), value)).collect()
+            prop::collection::btree_map(".{0,5}", inner.clone(), 0..8).prop_map(|map| Theirs::Map(
+                map.into_iter().map(|(key, value)| (Theirs::String(key), value)).collect()
             )),
             (any::<u64>(), inner).prop_map(|(code, value)| Theirs::Described(Box::new(
                 Described { descriptor: Descriptor::Code(code), value }
@@ -43,12 +44,12 @@ fn any_value() -> impl Strategy<Value = Theirs> {
     })
 }
 
-fn is_same(own: Value<'_>, theirs: &Theirs) -> bool {
+fn is_same(ours: Value<'_>, theirs: &Theirs) -> bool {
     let all_same = |items: Items<'_>, theirs: Vec<&Theirs>| {
         items.count as usize == theirs.len()
-            && items.zip(theirs).all(|(own, theirs)| is_same(own.unwrap(), theirs))
+            && items.zip(theirs).all(|(ours, theirs)| is_same(ours.unwrap(), theirs))
     };
-    match (own, theirs) {
+    match (ours, theirs) {
         (Value::List(items), Theirs::List(list)) => all_same(items, list.iter().collect()),
         (Value::Array(items), Theirs::Array(array)) => all_same(items, array.iter().collect()),
         (Value::Map(items), Theirs::Map(map)) => {
@@ -59,21 +60,21 @@ fn is_same(own: Value<'_>, theirs: &Theirs) -> bool {
                 && is_same(Value::read(&mut bytes).unwrap(), &inner.value)
         }
         (Value::Null, Theirs::Null) => true,
-        (_, Theirs::Bool(flag)) => own == Value::Bool(*flag),
-        (_, Theirs::Ubyte(number)) => own == Value::Unsigned((*number).into()),
-        (_, Theirs::Ushort(number)) => own == Value::Unsigned((*number).into()),
-        (_, Theirs::Uint(number)) => own == Value::Unsigned((*number).into()),
-        (_, Theirs::Ulong(number)) => own == Value::Unsigned(*number),
-        (_, Theirs::Byte(number)) => own == Value::Signed((*number).into()),
-        (_, Theirs::Short(number)) => own == Value::Signed((*number).into()),
-        (_, Theirs::Int(number)) => own == Value::Signed((*number).into()),
-        (_, Theirs::Long(number)) => own == Value::Signed(*number),
-        (_, Theirs::Double(number)) => own == Value::Float(number.0),
-        (_, Theirs::Char(letter)) => own == Value::Char(*letter),
-        (_, Theirs::Timestamp(time)) => own == Value::Timestamp(time.milliseconds()),
-        (_, Theirs::Binary(bytes)) => own == Value::Binary(bytes),
-        (_, Theirs::String(text)) => own == Value::Text(text),
-        (_, Theirs::Symbol(symbol)) => own == Value::Symbol(symbol),
+        (_, Theirs::Bool(flag)) => ours == Value::Bool(*flag),
+        (_, Theirs::Ubyte(number)) => ours == Value::Unsigned((*number).into()),
+        (_, Theirs::Ushort(number)) => ours == Value::Unsigned((*number).into()),
+        (_, Theirs::Uint(number)) => ours == Value::Unsigned((*number).into()),
+        (_, Theirs::Ulong(number)) => ours == Value::Unsigned(*number),
+        (_, Theirs::Byte(number)) => ours == Value::Signed((*number).into()),
+        (_, Theirs::Short(number)) => ours == Value::Signed((*number).into()),
+        (_, Theirs::Int(number)) => ours == Value::Signed((*number).into()),
+        (_, Theirs::Long(number)) => ours == Value::Signed(*number),
+        (_, Theirs::Double(number)) => ours == Value::Float(number.0),
+        (_, Theirs::Char(letter)) => ours == Value::Char(*letter),
+        (_, Theirs::Timestamp(time)) => ours == Value::Timestamp(time.milliseconds()),
+        (_, Theirs::Binary(bytes)) => ours == Value::Binary(bytes),
+        (_, Theirs::String(text)) => ours == Value::Text(text),
+        (_, Theirs::Symbol(symbol)) => ours == Value::Symbol(symbol),
         _ => false,
     }
 }
@@ -95,7 +96,7 @@ proptest! {
     #[test]
     fn a_frame_is_read_as_it_was_written_once_all_of_it_has_come(channel: u16, number: u32, text in ".{0,400}", payload: Vec<u8>, cut in any::<prop::sample::Index>()) {
         let mut bytes = Vec::new();
-        write_frame(&mut bytes, channel, code::ATTACH, |own| _ = own.uint(number).text(&text).symbols(["a", "b"]), &[&payload]);
+        write_frame(&mut bytes, channel, code::ATTACH, |fields| _ = fields.uint(number).text(&text).symbols(["a", "b"]), &[&payload]);
         let read = frame(&bytes, bytes.len()).unwrap().unwrap();
         let [first, second, third, absent] = read.performative.unwrap().1.fields().unwrap();
         prop_assert_eq!((read.channel, read.payload, first, second, absent), (channel, &payload[..], Value::Unsigned(number.into()), Value::Text(&text), Value::Null));
@@ -109,7 +110,7 @@ proptest! {
         fn is_readable(value: Value<'_>) -> bool {
             match value {
                 Value::List(mut items) | Value::Map(mut items) | Value::Array(mut items) => items.all(|item| item.is_ok_and(is_readable)),
-                Value::Described(..) => value.described().is_ok_and(|own| is_readable(own.unwrap().1)),
+                Value::Described(..) => value.described().is_ok_and(|inner| is_readable(inner.unwrap().1)),
                 _ => true,
             }
         }

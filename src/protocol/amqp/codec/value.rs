@@ -1,11 +1,13 @@
-//! Reading AMQP's types.
+//! Reads AMQP's types in place.
 
 use super::code;
 
+/// How deeply values may be nested.
 pub const MAX_DEPTH: usize = 32;
 /// Elements of no width take no bytes, so an array's size alone does not bound the work.
 const MAX_EMPTY_ELEMENTS: usize = 16;
 
+/// Why bytes are not a valid encoding.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Malformed(pub &'static str);
 
@@ -13,6 +15,7 @@ const CUT_SHORT: Malformed = Malformed("a value ends too early");
 const TOO_DEEP: Malformed = Malformed("values are nested more than 32 deep");
 const WRONG_TYPE: Malformed = Malformed("a field has the wrong type, or is missing");
 
+/// One value, which borrows its bytes. Numbers of all widths are widened.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Value<'a> {
     Null,
@@ -31,7 +34,7 @@ pub enum Value<'a> {
     /// Keys and values in turn.
     Map(Items<'a>),
     Array(Items<'a>),
-    /// The descriptor's number, or the highest for one that has none here, and the encoded value.
+    /// The descriptor's number, or `u64::MAX` for an unknown symbol, and the encoded value.
     Described(u64, &'a [u8]),
 }
 
@@ -39,7 +42,7 @@ pub enum Value<'a> {
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Items<'a> {
     pub count: u32,
-    /// An array's elements share one.
+    /// The constructor that all the elements share, if this is an array.
     constructor: Option<u8>,
     pub bytes: &'a [u8],
 }
@@ -59,7 +62,7 @@ impl<'a> Iterator for Items<'a> {
 }
 
 impl<'a> Items<'a> {
-    /// Of a map that has been checked.
+    /// The keys and values of a map that has passed [`Value::check`].
     pub fn pairs(mut self) -> impl Iterator<Item = (Value<'a>, Value<'a>)> {
         std::iter::from_fn(move || self.next()?.ok().zip(self.next()?.ok()))
     }
@@ -81,7 +84,7 @@ fn array<const N: usize>(bytes: &mut &[u8]) -> Result<[u8; N], Malformed> {
 #[inline]
 fn number(constructor: u8, bytes: &mut &[u8]) -> Result<u32, Malformed> {
     if constructor & 0x10 == 0 {
-        array::<1>(bytes).map(|[own]| own.into())
+        array::<1>(bytes).map(|[byte]| byte.into())
     } else {
         array(bytes).map(u32::from_be_bytes)
     }
@@ -103,7 +106,7 @@ fn items(constructor: u8, mut bytes: &[u8]) -> Result<Items<'_>, Malformed> {
     Ok(Items { count, constructor: None, bytes })
 }
 
-/// Its elements' descriptors are passed over.
+/// Reads an array's header, skipping any descriptors of its elements.
 fn array_items(constructor: u8, bytes: &[u8]) -> Result<Items<'_>, Malformed> {
     let mut items = items(constructor, bytes)?;
     while items.bytes.first() == Some(&0) {
@@ -199,7 +202,7 @@ impl<'a> Value<'a> {
         }
     }
 
-    /// Reads all of it.
+    /// Checks the whole value, with everything that is nested in it.
     #[inline]
     pub fn check(self) -> Result<(), Malformed> {
         if let Self::Binary(_) = self { Ok(()) } else { self.check_within(MAX_DEPTH) }
@@ -226,7 +229,7 @@ impl<'a> Value<'a> {
         }
     }
 
-    /// `None` for null.
+    /// The descriptor and the value of a described type, or `None` for null.
     pub fn described(self) -> Result<Option<(u64, Self)>, Malformed> {
         match self {
             Self::Null => Ok(None),
@@ -235,7 +238,7 @@ impl<'a> Value<'a> {
         }
     }
 
-    /// The first fields of a list. Those that it leaves off are null.
+    /// The first `N` fields of a list. Fields that the list leaves off are null.
     #[inline]
     pub fn fields<const N: usize>(self) -> Result<[Self; N], Malformed> {
         let (Self::List(items), mut fields) = (self, [Self::Null; N]) else {
@@ -252,7 +255,7 @@ impl<'a> Value<'a> {
         matches!(self, Self::Bool(true))
     }
 
-    /// `None` for null.
+    /// An unsigned number, or `None` for null.
     #[inline]
     pub fn optional<T: TryFrom<u64>>(self) -> Result<Option<T>, Malformed> {
         match self {
@@ -276,22 +279,22 @@ impl<'a> Value<'a> {
         self.as_text().ok_or(WRONG_TYPE)
     }
 
-    /// Of a field that is one symbol or an array of them.
+    /// Whether a field that is one symbol, or an array of symbols, has this one.
     pub fn has(self, symbol: &str) -> bool {
         match self {
             Self::Array(mut items) | Self::List(mut items) => {
-                items.any(|item| item.is_ok_and(|own| own.as_text() == Some(symbol)))
+                items.any(|item| item.is_ok_and(|item| item.as_text() == Some(symbol)))
             }
             one => one.as_text() == Some(symbol),
         }
     }
 
-    /// None unless it is a map.
+    /// The keys and values of a map. Any other value has none.
     pub fn pairs(self) -> impl Iterator<Item = (Self, Self)> {
         if let Self::Map(items) = self { items } else { Items::default() }.pairs()
     }
 
     pub fn get(self, key: &str) -> Option<Self> {
-        self.pairs().find(|(own, _)| own.as_text() == Some(key)).map(|(_, value)| value)
+        self.pairs().find(|(name, _)| name.as_text() == Some(key)).map(|(_, value)| value)
     }
 }

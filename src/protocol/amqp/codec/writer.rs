@@ -1,4 +1,4 @@
-//! Writing AMQP's types.
+//! Writes AMQP's types.
 
 use bytes::BufMut;
 
@@ -74,7 +74,7 @@ impl<'a> Writer<'a> {
         self.put(0x98, &bytes)
     }
 
-    /// All but the bytes themselves.
+    /// Writes the constructor and the size of a variable-width value, but not its bytes.
     #[inline]
     fn start_sized(&mut self, short_constructor: u8, size: usize) -> &mut Self {
         match u8::try_from(size) {
@@ -89,7 +89,7 @@ impl<'a> Writer<'a> {
         self
     }
 
-    /// For bytes that the caller sends after it.
+    /// Starts a binary value whose bytes the caller sends separately.
     pub fn start_binary(&mut self, size: usize) {
         self.start_sized(0xa0, size);
     }
@@ -107,7 +107,7 @@ impl<'a> Writer<'a> {
         self.sized(0xa3, symbol.as_bytes())
     }
 
-    /// Null for `None`.
+    /// Writes the value with `write`, or null for `None`.
     #[inline]
     pub fn option<T>(
         &mut self,
@@ -120,7 +120,7 @@ impl<'a> Writer<'a> {
         }
     }
 
-    /// For the value that is written next.
+    /// Writes the descriptor of the value that is written next.
     #[inline]
     pub fn descriptor(&mut self, code: u64) -> &mut Self {
         match u8::try_from(code) {

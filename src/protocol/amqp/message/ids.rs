@@ -3,20 +3,7 @@
 use std::borrow::Cow;
 
 use crate::protocol::amqp::codec::{Value, Writer};
-
-const UUID: &str = "ID:AMQP_UUID:";
-const ULONG: &str = "ID:AMQP_ULONG:";
-const BINARY: &str = "ID:AMQP_BINARY:";
-
-fn hex(bytes: &[u8]) -> String {
-    bytes.iter().map(|byte| format!("{byte:02X}")).collect()
-}
-
-fn unhex(text: &str) -> Option<Vec<u8>> {
-    let digit = |byte: u8| char::from(byte).to_digit(16);
-    let (pairs, []) = text.as_bytes().as_chunks() else { return None };
-    pairs.iter().map(|&[high, low]| Some((digit(high)? << 4 | digit(low)?) as u8)).collect()
-}
+use crate::selector::ids::{BINARY, ULONG, UUID, hex, unhex};
 
 pub fn uuid(bytes: &[u8]) -> String {
     [0..4, 4..6, 6..8, 8..10, 10..16]
@@ -25,6 +12,7 @@ pub fn uuid(bytes: &[u8]) -> String {
         .to_lowercase()
 }
 
+/// An id as text, or `None` if it has a type that ids cannot have.
 pub fn spell(id: Value<'_>) -> Option<Cow<'_, str>> {
     Some(match id {
         Value::Unsigned(number) => format!("{ULONG}{number}").into(),
@@ -40,7 +28,7 @@ pub fn write<'w, 'a>(writer: &'w mut Writer<'a>, id: &[u8]) -> &'w mut Writer<'a
     if let Some(number) = text.strip_prefix(ULONG).and_then(|digits| digits.parse().ok()) {
         writer.ulong(number)
     } else if let Some(bytes) =
-        text.strip_prefix(UUID).and_then(|own| unhex(&own.replace('-', ""))?.try_into().ok())
+        text.strip_prefix(UUID).and_then(|digits| unhex(&digits.replace('-', ""))?.try_into().ok())
     {
         writer.uuid(bytes)
     } else if let Some(bytes) = text.strip_prefix(BINARY).and_then(unhex) {

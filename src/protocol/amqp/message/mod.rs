@@ -1,4 +1,6 @@
-//! Between AMQP's messages and the broker's.
+//! Translates between AMQP's messages and the broker's. `incoming` reads sections and `outgoing`
+//! writes them; `ids`, `json` and `reply` translate ids, structured values and reply addresses.
+//! `schedule` reads the annotations that delay a message, and `jms` keeps JMS's types for SMQP.
 //!
 //! A message keeps its sections, less the header and the delivery annotations, in a native field:
 //!
@@ -6,24 +8,31 @@
 //! annotations' length u32 | prefix's length u32 | has body u8 | annotations | prefix | suffix
 //! ```
 //!
-//! Where its body is one run of bytes, that is the broker's body and lies between the prefix and the
-//! suffix, so it is stored once. Any other is all in the prefix, and the broker's is a rendering.
+//! If the AMQP body is one run of bytes, those bytes are the broker's body. They belong between the
+//! prefix and the suffix, so they are stored once. Any other AMQP body is all in the prefix, and the
+//! broker's body is then a rendering of it.
 
 mod ids;
 mod incoming;
+mod jms;
 mod json;
 mod outgoing;
+mod reply;
+mod schedule;
 
 pub use incoming::Sections;
 pub use outgoing::write;
+pub use schedule::DELAYED_DELIVERY;
 
-/// AMQP's number in `Field::Native`. It and the layout are part of the store's format.
+/// AMQP's number in `Field::Native`. Stored messages have this number and this layout, so neither
+/// may change.
 const NATIVE: u8 = 2;
 const DESTINATION_ANNOTATION: &str = "x-opt-jms-dest";
 const REPLY_ANNOTATION: &str = "x-opt-jms-reply-to";
 
+/// The decoded native field.
 struct Native<'a> {
-    /// The whole section, or nothing.
+    /// The whole message-annotations section, or nothing.
     annotations: &'a [u8],
     prefix: &'a [u8],
     has_body: bool,

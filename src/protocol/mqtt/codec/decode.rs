@@ -1,15 +1,23 @@
-//! The packets that a client sends.
+//! Decodes the packets that a client sends.
 
+use super::primitives::{Reader, varint};
 use super::properties::allowed;
-use super::reader::{Reader, varint};
 use super::{Ack, Connect, Fault, Filter, Packet, Properties, Publish, Version, code};
 
-/// One whole packet.
+/// The reason codes of PUBACK and PUBREC, of PUBREL and PUBCOMP, and of DISCONNECT.
+const PUBLISH_ANSWER_CODES: &[u8] = &[0x00, 0x10, 0x80, 0x83, 0x87, 0x90, 0x91, 0x97, 0x99];
+const RELEASE_CODES: &[u8] = &[0x00, 0x92];
+const DISCONNECT_CODES: &[u8] = &[
+    0x00, 0x04, 0x80, 0x81, 0x82, 0x83, 0x87, 0x89, 0x8b, 0x8c, 0x8d, 0x8e, 0x8f, 0x90, 0x93, 0x94,
+    0x95, 0x96, 0x97, 0x98, 0x99, 0x9a, 0x9b, 0x9c, 0x9d, 0x9e, 0x9f, 0xa0, 0xa1, 0xa2,
+];
+
+/// One whole packet, of which only the fixed header has been decoded.
 #[derive(Clone, Copy, Debug)]
 pub struct Frame<'a> {
     first_byte: u8,
     body: &'a [u8],
-    /// With the fixed header.
+    /// The packet's size, including the fixed header.
     pub size: usize,
 }
 
@@ -19,13 +27,14 @@ impl<'a> Frame<'a> {
         self.first_byte >> 4 == 3
     }
 
-    /// This and [`Self::plain_puback`] read nearly all packets. Moving a [`Packet`] would take longer.
+    /// Decodes a PUBLISH. This and [`Self::plain_puback`] read nearly all packets, and are faster
+    /// than [`decode`] because they move no [`Packet`].
     #[inline(always)]
     pub fn publish(self, version: Version) -> Result<Publish<'a>, Fault> {
         publish(self.first_byte, Reader(self.body), version)
     }
 
-    /// The identifier of a PUBACK that has nothing to add.
+    /// The packet identifier, if this is a PUBACK with no reason code or properties.
     #[inline]
     pub fn plain_puback(self) -> Option<u16> {
         self.body
@@ -35,12 +44,13 @@ impl<'a> Frame<'a> {
             .filter(|id| self.first_byte == 0x40 && *id != 0)
     }
 
-    /// The version that a CONNECT asks for, as far as it can be read: the one to refuse it in.
+    /// The version that a CONNECT asks for, if that can be read. A refusal is written in this
+    /// version.
     pub fn version_asked_for(&self) -> Option<Version> {
         let mut reader = Reader(self.body);
         match (self.first_byte, reader.binary().ok()?, reader.u8().ok()?) {
-            (0x10, b"MQIsdp", 3) => Some(Version::V3_1),
-            (0x10, b"MQTT", 4) => Some(Version::V3_1_1),
+            (0x10, b"MQIsdp", 3 | 0x83) => Some(Version::V3_1),
+            (0x10, b"MQTT", 4 | 0x84) => Some(Version::V3_1_1),
             (0x10, b"MQTT", 5) => Some(Version::V5),
             _ => None,
         }
@@ -91,7 +101,11 @@ fn control(frame: Frame<'_>, version: Version) -> Result<Packet<'_>, Fault> {
                 [Ack::Puback, Ack::Pubrec, Ack::Pubrel, Ack::Pubcomp][usize::from(kind - 4)],
                 reader.packet_id()?,
             );
-            Packet::Ack { kind, id, code: optional_ending(reader, version, allowed::ACK)?.0 }
+            let codes = match kind {
+                Ack::Puback | Ack::Pubrec => PUBLISH_ANSWER_CODES,
+                Ack::Pubrel | Ack::Pubcomp => RELEASE_CODES,
+            };
+            Packet::Ack { kind, id, code: optional_ending(reader, version, codes, allowed::ACK)?.0 }
         }
         8 => {
             let id = reader.packet_id()?;
@@ -110,7 +124,8 @@ fn control(frame: Frame<'_>, version: Version) -> Result<Packet<'_>, Fault> {
         }
         12 => Packet::Ping,
         14 => {
-            let (code, properties) = optional_ending(reader, version, allowed::DISCONNECT)?;
+            let (code, properties) =
+                optional_ending(reader, version, DISCONNECT_CODES, allowed::DISCONNECT)?;
             Packet::Disconnect { code, session_expiry: properties.session_expiry }
         }
         0 => return Err(Fault::malformed("the packet type is 0")),
@@ -138,10 +153,14 @@ fn properties<'a>(
 fn optional_ending<'a>(
     reader: &mut Reader<'a>,
     version: Version,
+    codes: &[u8],
     allowed: &[u8],
 ) -> Result<(u8, Properties<'a>), Fault> {
     let code =
         if version == Version::V5 && !reader.0.is_empty() { reader.u8()? } else { code::SUCCESS };
+    if !codes.contains(&code) {
+        return Err(Fault::protocol("the reason code is not one that this type of packet has"));
+    }
     Ok((
         code,
         if reader.0.is_empty() {
@@ -209,10 +228,12 @@ fn options<'a>(reader: &mut Reader<'a>, version: Version) -> Result<Filter<'a>, 
 }
 
 fn connect<'a>(frame: Frame<'a>, reader: &mut Reader<'a>) -> Result<Connect<'a>, Fault> {
-    let (name, _level) = (reader.binary()?, reader.u8()?);
+    let (name, level) = (reader.binary()?, reader.u8()?);
     let version = frame.version_asked_for().ok_or_else(|| match name {
         b"MQTT" | b"MQIsdp" => {
-            Fault::new(code::UNSUPPORTED_VERSION, "only MQTT 3.1, 3.1.1 and 5 are spoken")
+            let text =
+                format!("the protocol level is {level}; only MQTT 3.1, 3.1.1 and 5 are spoken");
+            Fault::new(code::UNSUPPORTED_VERSION, text)
         }
         _ => Fault::malformed("the protocol is not MQTT"),
     })?;
@@ -226,7 +247,7 @@ fn connect<'a>(frame: Frame<'a>, reader: &mut Reader<'a>) -> Result<Connect<'a>,
         return Err(Fault::malformed("the connect flags contradict each other"));
     }
     let keep_alive_seconds = reader.u16()?;
-    let own_properties = properties(reader, version, allowed::CONNECT)?;
+    let connect_properties = properties(reader, version, allowed::CONNECT)?;
     let client_id = reader.text()?;
     let mut will = None;
     if has_will {
@@ -247,9 +268,10 @@ fn connect<'a>(frame: Frame<'a>, reader: &mut Reader<'a>) -> Result<Connect<'a>,
     let password = has_password.then(|| reader.binary()).transpose()?;
     Ok(Connect {
         version,
+        is_bridge: level & 0x80 != 0,
         clean_start: flags & 2 != 0,
         keep_alive_seconds,
-        properties: own_properties,
+        properties: connect_properties,
         client_id,
         will,
         user,

@@ -1,22 +1,10 @@
-//! The packets that a server sends.
+//! Encodes the packets that a server sends.
 
+use super::primitives::{put_varint, varint_size};
 use super::{Ack, Fault, PropertyWriter, Publish, Version, code, property};
 
 /// The most that a Remaining Length can say.
 const MAX_BODY_BYTES: usize = (1 << 28) - 1;
-
-#[inline]
-pub(super) fn put_varint(out: &mut Vec<u8>, mut value: usize) {
-    while value >= 0x80 {
-        out.push(value as u8 | 0x80);
-        value >>= 7;
-    }
-    out.push(value as u8);
-}
-
-fn varint_size(value: usize) -> usize {
-    (value | 1).ilog2() as usize / 7 + 1
-}
 
 fn properties_size(version: Version, properties: &[u8]) -> usize {
     if version == Version::V5 { varint_size(properties.len()) + properties.len() } else { 0 }
@@ -30,6 +18,7 @@ fn put_properties(out: &mut Vec<u8>, version: Version, properties: &[u8]) {
     }
 }
 
+/// Writes a packet whose properties lie between the bytes `before` and `after`.
 fn write(
     out: &mut Vec<u8>,
     version: Version,
@@ -53,6 +42,21 @@ pub fn write_publish(
     publish: &Publish<'_>,
     max_size: usize,
 ) -> bool {
+    let fits = write_publish_header(out, version, publish, max_size);
+    if fits {
+        out.extend_from_slice(publish.payload);
+    }
+    fits
+}
+
+/// As [`write_publish`], without the payload, which is to follow.
+#[inline(always)]
+pub fn write_publish_header(
+    out: &mut Vec<u8>,
+    version: Version,
+    publish: &Publish<'_>,
+    max_size: usize,
+) -> bool {
     let id_size = if publish.qos > 0 { 2 } else { 0 };
     let body = 2
         + publish.topic.len()
@@ -63,7 +67,6 @@ pub fn write_publish(
     if size > max_size || body > MAX_BODY_BYTES || publish.topic.len() > u16::MAX.into() {
         return false;
     }
-    out.reserve(size);
     let first_byte =
         0x30 | u8::from(publish.dup) << 3 | publish.qos << 1 | u8::from(publish.retain);
     let [high, low] = (publish.topic.len() as u16).to_be_bytes();
@@ -83,7 +86,6 @@ pub fn write_publish(
         out.extend_from_slice(&publish.id.to_be_bytes());
     }
     put_properties(out, version, publish.properties);
-    out.extend_from_slice(publish.payload);
     true
 }
 
@@ -98,14 +100,24 @@ pub fn write_ack(out: &mut Vec<u8>, version: Version, kind: Ack, id: u16, code: 
     }
 }
 
-/// SUBACK, or else UNSUBACK.
-pub fn write_suback(out: &mut Vec<u8>, version: Version, subscribes: bool, id: u16, codes: &[u8]) {
+/// Before version 5 there is only one code for a failure.
+pub fn write_suback(out: &mut Vec<u8>, version: Version, id: u16, codes: &[u8]) {
     let codes: Vec<u8> = match version {
         Version::V5 => codes.into(),
-        _ if subscribes => codes.iter().map(|code| code::UNSPECIFIED.min(*code)).collect(),
-        _ => Vec::new(),
+        _ => codes.iter().map(|code| code::UNSPECIFIED.min(*code)).collect(),
     };
-    write(out, version, if subscribes { 0x90 } else { 0xb0 }, &id.to_be_bytes(), &[], &codes);
+    write(out, version, 0x90, &id.to_be_bytes(), &[], &codes);
+}
+
+/// Before version 5 an UNSUBACK has no codes.
+pub fn write_unsuback(out: &mut Vec<u8>, version: Version, id: u16, codes: &[u8]) {
+    let codes = if version == Version::V5 { codes } else { &[] };
+    write(out, version, 0xb0, &id.to_be_bytes(), &[], codes);
+}
+
+/// The size of a version 5 SUBACK or UNSUBACK.
+pub fn suback_size(filters: usize) -> usize {
+    1 + varint_size(3 + filters) + 3 + filters
 }
 
 pub fn write_pingresp(out: &mut Vec<u8>) {
@@ -117,6 +129,13 @@ pub enum Connack<'a> {
     Refused(&'a Fault),
 }
 
+/// The size of a version 5 CONNACK.
+pub fn connack_size(properties: &[u8]) -> usize {
+    let body = 2 + properties_size(Version::V5, properties);
+    1 + varint_size(body) + body
+}
+
+/// The Reason String of a fault, if the packet has room for it.
 fn reason(fault: &Fault, max_size: usize) -> PropertyWriter {
     let mut properties = PropertyWriter::default();
     if fault.reason.len() + 16 <= max_size {

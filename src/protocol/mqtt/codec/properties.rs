@@ -3,11 +3,10 @@
 use bytes::BufMut;
 
 use super::Fault;
-use super::encode::put_varint;
-use super::reader::Reader;
+use super::primitives::{Reader, put_varint};
 use property::*;
 
-/// Their identifiers.
+/// The identifiers of the properties.
 pub mod property {
     pub const PAYLOAD_FORMAT: u8 = 0x01;
     pub const MESSAGE_EXPIRY: u8 = 0x02;
@@ -21,6 +20,7 @@ pub mod property {
     pub const AUTHENTICATION_DATA: u8 = 0x16;
     pub const REQUEST_PROBLEM_INFORMATION: u8 = 0x17;
     pub const WILL_DELAY: u8 = 0x18;
+    pub const SERVER_KEEP_ALIVE: u8 = 0x13;
     pub const REQUEST_RESPONSE_INFORMATION: u8 = 0x19;
     pub const RESPONSE_INFORMATION: u8 = 0x1a;
     pub const SERVER_REFERENCE: u8 = 0x1c;
@@ -32,7 +32,7 @@ pub mod property {
     pub const MAXIMUM_PACKET_SIZE: u8 = 0x27;
 }
 
-/// What each kind of packet from a client may have, beside user properties.
+/// The properties that each type of packet from a client may have, beside user properties.
 pub(super) mod allowed {
     use super::property::*;
 
@@ -68,6 +68,7 @@ pub(super) mod allowed {
     pub const DISCONNECT: &[u8] = &[SESSION_EXPIRY, REASON_STRING, SERVER_REFERENCE];
 }
 
+/// The decoded properties of any packet from a client.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Properties<'a> {
     pub payload_is_text: Option<bool>,
@@ -113,7 +114,7 @@ impl<'a> Properties<'a> {
     }
 
     pub(super) fn parse(bytes: &'a [u8], allowed: &[u8]) -> Result<Self, Fault> {
-        let (mut reader, mut own, mut seen) = (Reader(bytes), Self::default(), 0u64);
+        let (mut reader, mut properties, mut seen) = (Reader(bytes), Self::default(), 0u64);
         while !reader.0.is_empty() {
             let id = reader.u8()?;
             if id != USER && !allowed.contains(&id) {
@@ -124,32 +125,32 @@ impl<'a> Properties<'a> {
             }
             seen |= 1 << id;
             match id {
-                PAYLOAD_FORMAT => own.payload_is_text = Some(flag(reader.u8()?)?),
-                MESSAGE_EXPIRY => own.message_expiry = Some(reader.u32()?),
-                CONTENT_TYPE => own.content_type = Some(reader.text()?),
-                RESPONSE_TOPIC => own.response_topic = Some(reader.text()?),
-                CORRELATION_DATA => own.correlation_data = Some(reader.binary()?),
-                SUBSCRIPTION_ID => own.subscription_id = not_zero(reader.varint()?)?,
-                SESSION_EXPIRY => own.session_expiry = Some(reader.u32()?),
-                AUTHENTICATION_METHOD => own.authentication_method = Some(reader.text()?),
+                PAYLOAD_FORMAT => properties.payload_is_text = Some(flag(reader.u8()?)?),
+                MESSAGE_EXPIRY => properties.message_expiry = Some(reader.u32()?),
+                CONTENT_TYPE => properties.content_type = Some(reader.text()?),
+                RESPONSE_TOPIC => properties.response_topic = Some(reader.text()?),
+                CORRELATION_DATA => properties.correlation_data = Some(reader.binary()?),
+                SUBSCRIPTION_ID => properties.subscription_id = not_zero(reader.varint()?)?,
+                SESSION_EXPIRY => properties.session_expiry = Some(reader.u32()?),
+                AUTHENTICATION_METHOD => properties.authentication_method = Some(reader.text()?),
                 AUTHENTICATION_DATA => _ = reader.binary()?,
                 REQUEST_PROBLEM_INFORMATION => _ = flag(reader.u8()?)?,
-                WILL_DELAY => own.will_delay = Some(reader.u32()?),
+                WILL_DELAY => properties.will_delay = Some(reader.u32()?),
                 REQUEST_RESPONSE_INFORMATION => {
-                    own.wants_response_information = flag(reader.u8()?)?
+                    properties.wants_response_information = flag(reader.u8()?)?
                 }
-                RECEIVE_MAXIMUM => own.receive_maximum = not_zero(reader.u16()?)?,
-                TOPIC_ALIAS_MAXIMUM => own.topic_alias_maximum = reader.u16()?,
-                TOPIC_ALIAS => own.topic_alias = Some(reader.u16()?),
-                MAXIMUM_PACKET_SIZE => own.maximum_packet_size = not_zero(reader.u32()?)?,
-                USER => own.user.push((reader.text()?, reader.text()?)),
+                RECEIVE_MAXIMUM => properties.receive_maximum = not_zero(reader.u16()?)?,
+                TOPIC_ALIAS_MAXIMUM => properties.topic_alias_maximum = reader.u16()?,
+                TOPIC_ALIAS => properties.topic_alias = Some(reader.u16()?),
+                MAXIMUM_PACKET_SIZE => properties.maximum_packet_size = not_zero(reader.u32()?)?,
+                USER => properties.user.push((reader.text()?, reader.text()?)),
                 _ => _ = reader.text()?,
             }
         }
-        if seen & 1 << AUTHENTICATION_DATA != 0 && own.authentication_method.is_none() {
+        if seen & 1 << AUTHENTICATION_DATA != 0 && properties.authentication_method.is_none() {
             return Err(Fault::protocol("there is authentication data and no method"));
         }
-        Ok(own)
+        Ok(properties)
     }
 }
 

@@ -1,4 +1,4 @@
-//! The codec against itself, against garbage, and against `rmqtt-codec`.
+//! Tests the codec against itself, against garbage, and against `rmqtt-codec`.
 
 use std::num::{NonZeroU16, NonZeroU32};
 
@@ -73,18 +73,18 @@ proptest! {
         let full = v5::Packet::Publish(Box::new(rmqtt_codec::types::Publish { properties: Some(properties), ..bare.clone() }));
         let write = |version| move |out: &mut Vec<u8>| assert!(write_publish(out, version, &publish, usize::MAX));
 
-        let mut own = Vec::new();
-        write(Version::V5)(&mut own);
-        prop_assert!(matches!(ours(&own, Version::V5), Ok(Packet::Publish(read)) if read == publish));
-        prop_assert!(!write_publish(&mut Vec::new(), Version::V5, &publish, own.len() - 1));
+        let mut encoded = Vec::new();
+        write(Version::V5)(&mut encoded);
+        prop_assert!(matches!(ours(&encoded, Version::V5), Ok(Packet::Publish(read)) if read == publish));
+        prop_assert!(!write_publish(&mut Vec::new(), Version::V5, &publish, encoded.len() - 1));
         prop_assert_eq!(read_by_them(v5::Codec::default(), write(Version::V5)), full.clone());
         let theirs = written_by_them(v5::Codec::default(), full);
         let Ok(Packet::Publish(read)) = ours(&theirs, Version::V5) else { panic!("not read") };
         prop_assert_eq!(Publish { properties: &writer.0, ..read }, publish);
         prop_assert_eq!(Properties::of_publish(read.properties), Properties::of_publish(&writer.0));
-        own.clear();
-        write(Version::V3_1_1)(&mut own);
-        prop_assert_eq!(&written_by_them(v3::Codec::default(), v3::Packet::Publish(Box::new(bare)))[..], &own[..]);
+        encoded.clear();
+        write(Version::V3_1_1)(&mut encoded);
+        prop_assert_eq!(&written_by_them(v3::Codec::default(), v3::Packet::Publish(Box::new(bare)))[..], &encoded[..]);
     }
 
     #[test]
@@ -129,8 +129,8 @@ proptest! {
         let expected: Vec<Filter> = wanted.iter().map(|(text, qos, no_local, retain_as_published, retain_handling)| {
             Filter { text, qos: *qos, no_local: *no_local, retain_as_published: *retain_as_published, retain_handling: *retain_handling }
         }).collect();
-        let topic_filters = expected.iter().map(|own| (own.text.into(), v5::SubscriptionOptions {
-            qos: their_qos(own.qos), no_local: own.no_local, retain_as_published: own.retain_as_published, retain_handling: own.retain_handling.try_into().unwrap(),
+        let topic_filters = expected.iter().map(|filter| (filter.text.into(), v5::SubscriptionOptions {
+            qos: their_qos(filter.qos), no_local: filter.no_local, retain_as_published: filter.retain_as_published, retain_handling: filter.retain_handling.try_into().unwrap(),
         }));
         let subscribe = v5::Subscribe { packet_id, id: NonZeroU32::new(subscription_id), user_properties: Vec::new(), topic_filters: topic_filters.collect() };
         let bytes = written_by_them(v5::Codec::default(), v5::Packet::Subscribe(subscribe));
@@ -138,7 +138,7 @@ proptest! {
         prop_assert_eq!((read_id, read_number, &filters), (id, subscription_id, &expected));
 
         let codes: Vec<u8> = expected.iter().map(|filter| filter.qos).chain([code::TOPIC_FILTER_INVALID]).collect();
-        let v5::Packet::SubscribeAck(suback) = read_by_them(v5::Codec::default(), |out| write_suback(out, Version::V5, true, id, &codes)) else { panic!("not read") };
+        let v5::Packet::SubscribeAck(suback) = read_by_them(v5::Codec::default(), |out| write_suback(out, Version::V5, id, &codes)) else { panic!("not read") };
         prop_assert_eq!((suback.packet_id, suback.status.into_iter().map(|status| status as u8).collect::<Vec<_>>()), (packet_id, codes));
         let refused = v5::Packet::PublishReceived(v5::PublishAck { packet_id, reason_code: v5::PublishAckReason::QuotaExceeded, properties: Vec::new(), reason_string: None });
         prop_assert_eq!(read_by_them(v5::Codec::default(), |out| write_ack(out, Version::V5, Ack::Pubrec, id, code::QUOTA_EXCEEDED)), refused.clone());

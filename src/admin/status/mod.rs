@@ -1,0 +1,163 @@
+//! Gathers the state of a router from the other parts, for `/status` and the metrics.
+//!
+//! `limits` says how much of each limit is used, `warnings` adds what an operator should look into,
+//! and `brief` cuts the long lists short.
+
+mod brief;
+mod limits;
+mod warnings;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Instant;
+
+use axum::Json;
+use tokio::task::block_in_place;
+
+pub use brief::shorten;
+pub use limits::Limits;
+pub use warnings::Warnings;
+
+use super::api::{self, AdminError, Operation, Part, QueryString, Routes};
+use super::clients::ClientList;
+use super::handles::Current;
+use super::instances::InstanceAdmin;
+use super::queues::{QueueList, client_id, drops_by_reason, lane_destination};
+use super::routers::RouterAdmin;
+use super::scheduler::Scheduler;
+use super::xa::XaAdmin;
+use crate::broker::{Pipeline, Queues, TopicTree};
+use crate::names::{DEAD_LETTER_QUEUE, RouterName};
+use crate::network::Links;
+use crate::store::Store;
+
+/// The depth of `routerdlq` and of each queue's `dead-letter-queue`, unless that is empty.
+fn dead_letters(queues: &[api::Queue]) -> BTreeMap<String, u64> {
+    let named = queues.iter().filter_map(|queue| queue.delivery.dead_letter_queue.as_deref());
+    let targets = BTreeSet::from_iter(named.chain([DEAD_LETTER_QUEUE]));
+    let holding = queues.iter().filter(|queue| queue.depth > 0 && targets.contains(&*queue.name));
+    holding.map(|queue| (queue.name.clone(), queue.depth)).collect()
+}
+
+/// The part behind `/status`. It changes nothing.
+pub struct StatusReporter {
+    pub current: Current,
+    pub store: Arc<Store>,
+    pub pipeline: Arc<Pipeline>,
+    pub queues: Arc<Queues>,
+    pub tree: Arc<TopicTree>,
+    pub clients: Arc<ClientList>,
+    pub links: Arc<Links>,
+    pub queue_list: Arc<QueueList>,
+    pub routers: Arc<RouterAdmin>,
+    pub instances: Arc<InstanceAdmin>,
+    pub scheduler: Arc<Scheduler>,
+    pub xa: Arc<XaAdmin>,
+    pub limits: Limits,
+    pub warnings: Arc<Warnings>,
+    pub started: Instant,
+}
+
+impl StatusReporter {
+    /// It visits every queue, so call it inside `block_in_place`. The queues have no ages yet.
+    pub fn gather(&self) -> Result<api::Status, AdminError> {
+        let config = self.current.config();
+        let (published, unmatched) = self.pipeline.published_and_unmatched();
+        let links = self.links.network().links().into_iter();
+        let links = links.map(|link| api::Link {
+            router: link.router.to_string(),
+            address: link.address,
+            frames_dropped: link.frames_dropped,
+        });
+        let connectors = self.links.connectors().into_iter().map(|connector| api::Connector {
+            name: connector.name,
+            address: connector.address,
+            router: connector.state.as_ref().ok().map(RouterName::to_string),
+            problem: connector.state.err().map(|problem| problem.to_string()),
+        });
+        let held_back = self.queues.all().into_iter().filter_map(|queue| {
+            let root = queue.stats().holds_back?.to_string();
+            Some(api::HeldBack {
+                root,
+                queue: queue.name(),
+                client_id: client_id(&queue),
+                router: lane_destination(&queue).map(RouterName::to_string),
+            })
+        });
+        let roots = self
+            .tree
+            .published_by_root()
+            .into_iter()
+            .map(|(root, published)| api::Root { queue: format!("tpc${root}"), published });
+        let distant_links = self
+            .links
+            .network()
+            .distant_links()
+            .into_iter()
+            .map(|pair| pair.map(RouterName::to_string))
+            .collect();
+        let (queues, stuck_consumers) = (self.queue_list.all(), self.clients.stuck_consumers());
+        let mut paused =
+            BTreeMap::from_iter(self.queues.paused_names().into_iter().map(|name| (name, 0)));
+        for queue in queues.iter().filter(|queue| queue.paused) {
+            *paused.entry(queue.name.clone()).or_default() += queue.depth;
+        }
+        let totals = api::Totals {
+            queues: queues.len(),
+            depth: queues.iter().map(|queue| queue.depth).sum(),
+            enqueued: queues.iter().map(|queue| queue.enqueued).sum(),
+            clients: self.clients.connections.all().len(),
+            paused_queues: paused.len(),
+            stuck_consumers: stuck_consumers.len(),
+        };
+        let limits = self.limits.all(&queues);
+        let scheduled = self.pipeline.scheduled.waiting();
+        Ok(api::Status {
+            router: config.name.to_string(),
+            version: env!("CARGO_PKG_VERSION").into(),
+            uptime_seconds: self.started.elapsed().as_secs(),
+            published,
+            unmatched,
+            memory_bytes: self.queues.memory_used_bytes(),
+            memory_budget_bytes: config.queues.memory_budget_bytes,
+            cache_bytes: self.queues.cache_used_bytes(),
+            stored_bytes: self.store.stored_bytes()?,
+            scheduled: scheduled.count,
+            scheduled_bytes: scheduled.bytes,
+            xa: self.xa.summary(),
+            drops: drops_by_reason(self.queues.drops()),
+            warnings: self.warnings.all(&limits),
+            limits: limits.into_iter().map(|report| report.limit).collect(),
+            held_back: held_back.collect(),
+            stuck_consumers,
+            paused,
+            dead_letters: dead_letters(&queues),
+            links: links.collect(),
+            connectors: connectors.collect(),
+            routers: self.routers.list(),
+            roots: roots.collect(),
+            queues,
+            totals,
+            distant_links,
+            is_disk_full: !self.store.has_room(),
+            schedules: self.scheduler.schedules(),
+            replication: self.instances.list().ok(),
+        })
+    }
+}
+
+pub fn routes(routes: &mut Routes<StatusReporter>) {
+    routes.add(
+        Operation::get("/status", "The state of the router")
+            .query::<api::Brevity>()
+            .gives::<api::Status>(),
+        async |reporter: Part<StatusReporter>, query: QueryString<api::Brevity>| {
+            let mut status = block_in_place(|| reporter.gather())?;
+            if let Some(max_entries) = query?.limit {
+                shorten(&mut status, max_entries);
+            }
+            block_in_place(|| reporter.queue_list.add_ages(&mut status.queues));
+            Ok::<_, AdminError>(Json(status))
+        },
+    );
+}

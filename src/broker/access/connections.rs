@@ -1,0 +1,195 @@
+//! The list of connected clients that `martlet clients` and the console show, and the way to tell
+//! one of them to end.
+
+use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
+use std::task::{Poll, Waker};
+
+use futures_util::task::AtomicWaker;
+use tokio::sync::oneshot;
+
+use crate::access::{ConnectionNumber, Identity};
+use crate::broker::lock::{Mutex, rank};
+use crate::message::Millis;
+
+/// How many events may wait for upkeep, which takes them several times a second.
+const MAX_EVENTS: usize = 65_536;
+
+/// An administrator has ended a connection. The client is shown this text.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("disconnected by an administrator{}", .reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default())]
+pub struct Disconnected {
+    pub reason: Option<Arc<str>>,
+}
+
+/// One MQTT or AMQP connection, or one gRPC stream.
+pub struct ConnectedClient {
+    pub identity: Arc<Identity>,
+    pub since: Millis,
+    disconnected: OnceLock<Disconnected>,
+    waker: AtomicWaker,
+}
+
+impl ConnectedClient {
+    pub fn number(&self) -> u64 {
+        self.identity.connection.0
+    }
+}
+
+/// A client has come or gone.
+pub struct ConnectionEvent {
+    pub client: Arc<ConnectedClient>,
+    pub is_connected: bool,
+}
+
+struct Entry {
+    client: Arc<ConnectedClient>,
+    /// Nothing is ever sent. Dropping these wakes those who wait for the connection to end.
+    watchers: Vec<oneshot::Sender<()>>,
+}
+
+/// The clients, numbered in the order of their arrival. No number is used twice.
+#[derive(Default)]
+pub struct ConnectedClients {
+    last_number: AtomicU64,
+    by_number: Mutex<BTreeMap<u64, Entry>, { rank::LEAF }>,
+    /// The events that have not been taken yet, and how many more there was no room for.
+    events: Mutex<(Vec<ConnectionEvent>, u64), { rank::LEAF }>,
+}
+
+/// Keeps a client in the list until it is dropped.
+pub struct ClientRegistration {
+    clients: Arc<ConnectedClients>,
+    client: Arc<ConnectedClient>,
+}
+
+impl ClientRegistration {
+    /// The client's identity, with the number of its connection. A consumer that is opened with it
+    /// is listed under this connection.
+    pub fn identity(&self) -> &Arc<Identity> {
+        &self.client.identity
+    }
+
+    /// Ready once an administrator has told the connection to end. The protocol must then return
+    /// the client's unacknowledged messages with no failure counted, and tell the client why.
+    pub fn poll_disconnected(&self, waker: &Waker) -> Poll<Disconnected> {
+        self.client.waker.register(waker);
+        self.client.disconnected.get().cloned().map_or(Poll::Pending, Poll::Ready)
+    }
+
+    /// As [`Self::poll_disconnected`], for a task.
+    pub async fn disconnected(&self) -> Disconnected {
+        std::future::poll_fn(|context| self.poll_disconnected(context.waker())).await
+    }
+}
+
+impl Drop for ClientRegistration {
+    fn drop(&mut self) {
+        let entry = self.clients.by_number.lock().remove(&self.client.number());
+        self.clients.note_event(&self.client, false);
+        // The watchers are woken outside the lock.
+        drop(entry);
+    }
+}
+
+impl ConnectedClients {
+    /// Gives an identity the number of a new connection.
+    pub(in crate::broker) fn numbered(&self, who: Identity) -> Arc<Identity> {
+        let connection = ConnectionNumber(self.last_number.fetch_add(1, Ordering::Relaxed) + 1);
+        Arc::new(Identity { connection, ..who })
+    }
+
+    /// `identity` must come from [`Self::numbered`].
+    pub(in crate::broker) fn register(
+        self: &Arc<Self>,
+        identity: Arc<Identity>,
+        since: Millis,
+    ) -> ClientRegistration {
+        let (disconnected, waker, watchers) = Default::default();
+        let client = Arc::new(ConnectedClient { identity, since, disconnected, waker });
+        let entry = Entry { client: client.clone(), watchers };
+        let replaced = self.by_number.lock().insert(client.number(), entry);
+        debug_assert!(replaced.is_none(), "two connections have one number");
+        self.note_event(&client, true);
+        ClientRegistration { clients: self.clone(), client }
+    }
+
+    fn note_event(&self, client: &Arc<ConnectedClient>, is_connected: bool) {
+        let (events, missed) = &mut *self.events.lock();
+        match events.len() < MAX_EVENTS {
+            true => events.push(ConnectionEvent { client: client.clone(), is_connected }),
+            false => *missed += 1,
+        }
+    }
+
+    /// The events since the last call, and how many more there was no room for.
+    pub(in crate::broker) fn take_events(&self) -> (Vec<ConnectionEvent>, u64) {
+        std::mem::take(&mut self.events.lock())
+    }
+
+    pub fn count(&self) -> usize {
+        self.by_number.lock().len()
+    }
+
+    /// Every client, the earliest first.
+    pub fn all(&self) -> Vec<Arc<ConnectedClient>> {
+        self.by_number.lock().values().map(|entry| entry.client.clone()).collect()
+    }
+
+    /// Tells a connection to end. The future is ready once it has, and need not be awaited.
+    pub fn disconnect(
+        &self,
+        client: &ConnectedClient,
+        why: Disconnected,
+    ) -> impl Future<Output = ()> + use<> {
+        let (watcher, ended) = oneshot::channel();
+        if let Some(entry) = self.by_number.lock().get_mut(&client.number()) {
+            entry.watchers.push(watcher);
+        }
+        // Of two administrators, the first one's reason stands.
+        let _ = client.disconnected.set(why);
+        client.waker.wake();
+        async { _ = ended.await }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures_util::FutureExt;
+
+    use super::*;
+    use crate::broker::testing::WakeFlag;
+
+    fn connect(clients: &Arc<ConnectedClients>, time: u64) -> ClientRegistration {
+        clients.register(clients.numbered(Identity::default()), Millis(time))
+    }
+
+    #[test]
+    fn a_client_is_listed_until_its_registration_is_dropped_and_its_number_is_not_used_again() {
+        let clients = Arc::new(ConnectedClients::default());
+        let [_first, second] = [10, 20].map(|time| connect(&clients, time));
+        drop(second);
+        let _third = connect(&clients, 30);
+        let listed = Vec::from_iter(clients.all().iter().map(|own| (own.number(), own.since.0)));
+        assert_eq!(listed, [(1, 10), (3, 30)]);
+    }
+
+    #[test]
+    fn only_the_disconnected_client_is_woken_and_the_administrator_learns_when_it_has_gone() {
+        let clients = Arc::new(ConnectedClients::default());
+        let [first, second] = [1, 2].map(|time| connect(&clients, time));
+        let flag = Arc::new(WakeFlag::default());
+        assert!(first.poll_disconnected(&flag.clone().into()).is_pending());
+
+        let why = Disconnected { reason: Some("stuck".into()) };
+        assert_eq!(why.to_string(), "disconnected by an administrator: stuck");
+        let mut ended = Box::pin(clients.disconnect(&clients.all()[0], why.clone()));
+        assert!(flag.has_rung());
+        assert_eq!(first.poll_disconnected(Waker::noop()), Poll::Ready(why));
+        assert!(second.poll_disconnected(Waker::noop()).is_pending());
+        assert_eq!((&mut ended).now_or_never(), None);
+        drop(first);
+        assert_eq!(ended.now_or_never(), Some(()));
+    }
+}

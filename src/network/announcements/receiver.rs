@@ -1,0 +1,142 @@
+//! Hands other routers' announcements to the broker, in order and with none missing. After a gap it
+//! asks for the full state.
+//!
+//! A router's announced interest holds for as long as there is a route to that router. Silence
+//! proves nothing, since announcements may be waiting on a slow line while the subscribers are
+//! still there.
+
+use std::collections::BTreeMap;
+
+use crate::broker::{Broker, RemoteUpdate};
+use crate::names::RouterName;
+use crate::network::error::LinkError;
+use crate::network::ids::Route;
+use crate::network::neighbours::Neighbours;
+use crate::network::wire;
+use crate::proto::link::{Announcement, Resync, routed};
+use crate::topic::{Pattern, TopicBuf};
+
+/// The least time between two requests for a router's full state, which can be large.
+const REQUEST_TICKS: u32 = 4;
+/// A reachable router that announces nothing for this long probably has no route back to this one.
+/// Only a trace reports that; the router's interest stays in force.
+const SILENT_TICKS: u32 = 30;
+
+/// How far one router's announcements have been applied.
+#[derive(Default)]
+struct Origin {
+    /// The last version that was applied. It is `None` until a full state has come.
+    version: Option<u64>,
+    silent_ticks: u32,
+    ticks_until_request: u32,
+}
+
+/// Tracks the announcements of every reachable router.
+#[derive(Default)]
+pub struct AnnouncementReceiver {
+    routers: BTreeMap<RouterName, Origin>,
+}
+
+impl Origin {
+    /// Asks for the full state, unless it has asked recently.
+    fn request_full(
+        &mut self,
+        route: &Route,
+        unusable_version: Option<u64>,
+        neighbours: &mut Neighbours,
+    ) {
+        if self.ticks_until_request == 0 {
+            self.ticks_until_request = REQUEST_TICKS;
+            neighbours.send(
+                &route.peer,
+                &route.path,
+                routed::Kind::Resync(Resync { unusable_version }),
+            );
+        }
+    }
+}
+
+impl AnnouncementReceiver {
+    pub fn has_announcements_from(&self, router: &RouterName) -> bool {
+        let origin = self.routers.get(router);
+        origin.is_some_and(|origin| origin.version.is_some() && origin.silent_ticks <= SILENT_TICKS)
+    }
+
+    /// Asks at once for the full state of a router that has a new route, unless its state is known.
+    pub fn request_full_unless_known(&mut self, route: &Route, neighbours: &mut Neighbours) {
+        let origin = self.routers.entry(route.peer.name.clone()).or_default();
+        origin.ticks_until_request = 0;
+        if origin.version.is_none() {
+            origin.request_full(route, None, neighbours);
+        }
+    }
+
+    /// Applies an announcement if it is a full state, or follows the last one that was applied.
+    pub fn receive(
+        &mut self,
+        route: &Route,
+        announcement: Announcement,
+        broker: &Broker,
+        neighbours: &mut Neighbours,
+    ) -> Result<(), LinkError> {
+        let origin = self.routers.entry(route.peer.name.clone()).or_default();
+        origin.silent_ticks = 0;
+        if origin.version.is_some_and(|version| announcement.version <= version) {
+            return Ok(());
+        }
+        if announcement.base.is_some() && announcement.base != origin.version {
+            origin.request_full(route, Some(announcement.version), neighbours);
+            return Ok(());
+        }
+        let version = announcement.version;
+        let update = read_update(announcement)
+            .ok_or(LinkError::Malformed("an announcement with a bad name in it"))?;
+        broker.remote.apply_announcement(&route.peer.name, update);
+        (origin.version, origin.ticks_until_request) = (Some(version), 0);
+        Ok(())
+    }
+
+    /// Forgets a router's version, and tells the broker that its announcements have lapsed.
+    pub fn forget(&mut self, router: &RouterName, cause: &'static str, broker: &Broker) {
+        self.routers.remove(router);
+        broker.remote.lapse(router, cause);
+    }
+
+    /// Advances the timers. It sends no request: if a full state is lost, the heartbeat that
+    /// follows shows the gap.
+    pub fn tick(&mut self) {
+        for origin in self.routers.values_mut() {
+            origin.ticks_until_request = origin.ticks_until_request.saturating_sub(1);
+            origin.silent_ticks = origin.silent_ticks.saturating_add(1);
+        }
+    }
+}
+
+/// Returns `None` if a pattern, a topic or the filter is malformed.
+fn read_update(announcement: Announcement) -> Option<RemoteUpdate> {
+    let mut update = RemoteUpdate::default();
+    if announcement.base.is_none() {
+        update.full = Some(wire::filter_from_wire(announcement.filter).ok()?);
+    }
+    let interest = announcement
+        .interest
+        .into_iter()
+        .map(|interest| (interest.pattern, Some(interest.durable)));
+    for (pattern, durable) in
+        interest.chain(announcement.withdrawn.into_iter().map(|pattern| (pattern, None)))
+    {
+        update.interest.insert(Pattern::decode(&pattern)?, durable);
+    }
+    let defined = announcement.topics.into_iter().map(|topic| (topic, true));
+    for (topic, defined) in
+        defined.chain(announcement.deleted_topics.into_iter().map(|topic| (topic, false)))
+    {
+        update.topics.insert(TopicBuf::dotted(&topic).ok()?, defined);
+    }
+    for announced in announcement.names {
+        let factory = announced.factory.map(|bytes| prost::Message::decode(&bytes[..]));
+        update.names.insert(announced.name, factory.transpose().ok()?);
+    }
+    update.deleted_names = announcement.deleted_names;
+    Some(update)
+}

@@ -1,0 +1,211 @@
+//! Tells every reachable router about this router's interest and defined topics, except for what
+//! the announce filter for that router hides. It sends the full state when a route appears or on
+//! request, and only the changes after that.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use prost::Message;
+
+use crate::broker::{AnnouncedNames, Broker, Changes, RootKey};
+use crate::config::RootFilter;
+use crate::names::RouterName;
+use crate::network::ids::Route;
+use crate::network::neighbours::Neighbours;
+use crate::network::wire;
+use crate::proto::link::{Announcement, DirectoryName, Interest, Resync, routed};
+use crate::topic::{Pattern, TopicBuf};
+
+/// How often an announcement with no changes is sent, so that a lost one is noticed.
+const HEARTBEAT_TICKS: u64 = 2;
+
+/// The last announcement to one router.
+struct Sent {
+    version: u64,
+    /// The version of the last full state.
+    full_version: u64,
+    filter: RootFilter,
+}
+
+/// Keeps a copy of the state that is announced, to work out changes from.
+#[derive(Default)]
+pub struct AnnouncementSender {
+    /// The patterns under each root, and whether a durable has each.
+    interest: BTreeMap<RootKey, BTreeMap<Pattern, bool>>,
+    topics: BTreeSet<TopicBuf>,
+    names: AnnouncedNames,
+    /// Rises with each announcement other than a heartbeat, whichever router it is for.
+    version: u64,
+    sent: BTreeMap<RouterName, Sent>,
+    ticks: u64,
+}
+
+/// The announce filter that the settings give for `router`.
+pub fn filter_for(router: &RouterName, broker: &Broker) -> RootFilter {
+    broker
+        .config()
+        .topics
+        .announce_filter(router)
+        .map(|filter| filter.roots.clone())
+        .unwrap_or_default()
+}
+
+/// Builds an announcement of the patterns and topics that pass `filter`. A pattern that comes with
+/// `None` is withdrawn, and a topic that comes with `false` is deleted.
+///
+/// A pattern with a wildcard root always passes. The other router applies the filter to the topics
+/// that the pattern matches.
+fn build_announcement<'a>(
+    filter: &RootFilter,
+    interest: impl Iterator<Item = (&'a Pattern, Option<bool>)>,
+    topics: impl Iterator<Item = (&'a TopicBuf, bool)>,
+) -> Announcement {
+    let mut announcement = Announcement::default();
+    for (pattern, durable) in
+        interest.filter(|(pattern, _)| pattern.root().is_none_or(|root| filter.passes(root)))
+    {
+        match durable {
+            Some(durable) => {
+                announcement.interest.push(Interest { pattern: pattern.encode(), durable })
+            }
+            None => announcement.withdrawn.push(pattern.encode()),
+        }
+    }
+    for (topic, defined) in topics.filter(|(topic, _)| filter.passes(topic.as_topic().root())) {
+        let list =
+            if defined { &mut announcement.topics } else { &mut announcement.deleted_topics };
+        list.push(topic.to_string());
+    }
+    announcement
+}
+
+/// Adds the names that pass `filter`, with what `all` says of each. One that is not there is deleted.
+fn add_names<'a>(
+    names: impl Iterator<Item = &'a String>,
+    all: &AnnouncedNames,
+    filter: &RootFilter,
+    announcement: &mut Announcement,
+) {
+    for name in names.filter(|name| filter.passes(name)).cloned() {
+        match all.get(&name) {
+            Some(factory) => {
+                let factory = factory.as_ref().map(|factory| factory.encode_to_vec().into());
+                announcement.names.push(DirectoryName { name, factory })
+            }
+            None => announcement.deleted_names.push(name),
+        }
+    }
+}
+
+impl AnnouncementSender {
+    pub fn send_full(&mut self, route: &Route, broker: &Broker, neighbours: &mut Neighbours) {
+        let filter = filter_for(&route.peer.name, broker);
+        let interest =
+            self.interest.values().flatten().map(|(pattern, durable)| (pattern, Some(*durable)));
+        let mut announcement =
+            build_announcement(&filter, interest, self.topics.iter().map(|topic| (topic, true)));
+        add_names(self.names.keys(), &self.names, &filter, &mut announcement);
+        self.version += 1;
+        announcement.version = self.version;
+        announcement.filter = Some(wire::filter_to_wire(&filter));
+        let sent = Sent { version: self.version, full_version: self.version, filter };
+        self.sent.insert(route.peer.name.clone(), sent);
+        neighbours.send(&route.peer, &route.path, routed::Kind::Announcement(announcement));
+    }
+
+    /// Sends the full state, unless one that answers the request is on its way.
+    pub fn resync(
+        &mut self,
+        route: &Route,
+        request: Resync,
+        broker: &Broker,
+        neighbours: &mut Neighbours,
+    ) {
+        let versions = self.sent.get(&route.peer.name).zip(request.unusable_version);
+        let is_answered = versions.is_some_and(|(sent, unusable)| sent.full_version > unusable);
+        if !is_answered && !neighbours.holds_full_announcement(route) {
+            self.send_full(route, broker, neighbours);
+        }
+    }
+
+    /// Applies the broker's changes to the copy, and announces the differences. A router whose
+    /// filter has changed gets the full state instead.
+    pub fn send_changes(
+        &mut self,
+        mut changes: Changes,
+        routes: &BTreeMap<RouterName, Route>,
+        broker: &Broker,
+        neighbours: &mut Neighbours,
+    ) {
+        let mut interest_changes: Vec<(Pattern, Option<bool>)> = Vec::new();
+        for (root, current) in changes.interest {
+            let before = self.interest.remove(&root).unwrap_or_default();
+            let changed =
+                current.iter().filter(|(pattern, durable)| before.get(pattern) != Some(durable));
+            interest_changes
+                .extend(changed.map(|(pattern, durable)| (pattern.clone(), Some(*durable))));
+            interest_changes.extend(
+                before
+                    .into_keys()
+                    .filter(|pattern| !current.contains_key(pattern))
+                    .map(|pattern| (pattern, None)),
+            );
+            if !current.is_empty() {
+                self.interest.insert(root, current);
+            }
+        }
+        changes.topics.retain(|topic, defined| {
+            if *defined { self.topics.insert(topic.clone()) } else { self.topics.remove(topic) }
+        });
+        let mut changed_names = BTreeSet::new();
+        if let Some(names) = changes.names {
+            let before = std::mem::replace(&mut self.names, names);
+            let all = before.keys().chain(self.names.keys());
+            changed_names
+                .extend(all.filter(|name| before.get(*name) != self.names.get(*name)).cloned());
+        }
+
+        for (name, route) in routes {
+            let sent = self.sent.get_mut(name);
+            let Some(sent) = sent
+                .filter(|sent| !changes.reconfigured || sent.filter == filter_for(name, broker))
+            else {
+                self.send_full(route, broker, neighbours);
+                continue;
+            };
+            let interest = interest_changes.iter().map(|(pattern, durable)| (pattern, *durable));
+            let mut announcement = build_announcement(
+                &sent.filter,
+                interest,
+                changes.topics.iter().map(|(topic, defined)| (topic, *defined)),
+            );
+            add_names(changed_names.iter(), &self.names, &sent.filter, &mut announcement);
+            if announcement != Announcement::default() {
+                self.version += 1;
+                announcement.base = Some(std::mem::replace(&mut sent.version, self.version));
+                announcement.version = self.version;
+                neighbours.send(&route.peer, &route.path, routed::Kind::Announcement(announcement));
+            }
+        }
+    }
+
+    pub fn forget(&mut self, router: &RouterName) {
+        self.sent.remove(router);
+    }
+
+    pub fn tick(&mut self, routes: &BTreeMap<RouterName, Route>, neighbours: &mut Neighbours) {
+        self.ticks += 1;
+        if !self.ticks.is_multiple_of(HEARTBEAT_TICKS) {
+            return;
+        }
+        for (route, sent) in
+            self.sent.iter().filter_map(|(name, sent)| Some((routes.get(name)?, sent)))
+        {
+            let heartbeat = Announcement {
+                version: sent.version,
+                base: Some(sent.version),
+                ..Announcement::default()
+            };
+            neighbours.send(&route.peer, &route.path, routed::Kind::Announcement(heartbeat));
+        }
+    }
+}

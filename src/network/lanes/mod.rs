@@ -1,0 +1,12 @@
+//! Lanes carry messages from one router to another, exactly once and in order.
+//!
+//! A lane is a queue on the origin, one for each destination and root topic. `sender.rs` consumes
+//! that queue and sends numbered frames. `receiver.rs`, on the destination, publishes them and
+//! acknowledges each frame once it is committed. Only these two ends keep any state: the routers
+//! between them pass frames on, and may drop them.
+
+mod receiver;
+mod sender;
+
+pub use receiver::LaneReceivers;
+pub use sender::LaneSenders;

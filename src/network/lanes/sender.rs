@@ -1,0 +1,398 @@
+//! The sending end of lanes. A message leaves its lane only when the destination has it on disk.
+//!
+//! Whenever frames may have been lost, the sender starts a new *epoch*, and sends all
+//! unacknowledged messages again, in order. Each lane has its own window, so a lane that the
+//! destination holds back stalls no other.
+//!
+//! A paced link takes a lane's frames no faster than its line carries them. Beyond a relay, or on a
+//! link that is not paced, only the acknowledgements show the rate, so the lane has a congestion
+//! window that follows those.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+use std::task::{Poll, Waker};
+
+use crate::broker::{Broker, Closed, Consumer, Queue, QueueKind, Tag};
+use crate::message::{Now, Tally, Uptime};
+use crate::names::RouterName;
+use crate::network::ids::{LinkId, Peer, Route};
+use crate::network::link::{Allowance, Link, Offer};
+use crate::network::neighbours::Neighbours;
+use crate::network::signal::{Signal, Signals};
+use crate::network::window::{Limits, Window, clock_ms};
+use crate::network::wire;
+use crate::proto::link::{LaneAck, LaneData, Run, routed};
+use crate::store::{QueueId, Store};
+
+/// The most that one lane may have unacknowledged.
+pub const WINDOW: Tally = Tally { count: 16_384, bytes: 4 << 20 };
+/// The most messages in one frame.
+const FRAME_MESSAGES: u64 = 2048;
+/// How long a lane waits for an acknowledgement before it sends a probe. The wait doubles with each
+/// probe, up to [`LONGEST_PROBE_TICKS`].
+const PROBE_TICKS: u32 = 2;
+const LONGEST_PROBE_TICKS: u32 = 16;
+
+/// The target is generous, because the time to an acknowledgement includes the destination's sync.
+const LIMITS: Limits = Limits {
+    min_bytes: 4 << 10,
+    initial_bytes: 16 << 10,
+    max_bytes: WINDOW.bytes,
+    target_queue_ms: 1000,
+};
+
+/// The state of a lane that has a route. Only a lane with a route has a consumer, and so only such
+/// a lane holds publishers back.
+struct Attached {
+    route: Route,
+    consumer: Consumer,
+    /// The congestion window. It is `None` if the route is one paced link.
+    window: Option<Window>,
+}
+
+/// A frame that has been sent and is not yet acknowledged.
+struct InFlight {
+    /// The tag after that of the frame's last message.
+    end_tag: Tag,
+    tally: Tally,
+    /// The frame's end in the congestion window's count of bytes.
+    end_offset: u64,
+}
+
+/// The sending end of one lane.
+struct Sender {
+    queue: Arc<Queue>,
+    store: Arc<Store>,
+    root: Arc<str>,
+    waker: Waker,
+    attached: Option<Attached>,
+    /// The run of the destination that messages were last sent to.
+    destination_run: Option<u64>,
+    /// A route has led to another run of the destination, and no acknowledgement has come since.
+    /// Until one does, the lane sends only probes, because it cannot tell which of the two runs has
+    /// ended.
+    awaits_answer: bool,
+    epoch: u64,
+    /// How many frames of this epoch are acknowledged.
+    acknowledged_frames: u64,
+    /// The frames that follow the acknowledged ones.
+    in_flight: VecDeque<InFlight>,
+    /// The sum over `in_flight`.
+    in_flight_total: Tally,
+    ticks_without_ack: u32,
+    probe_ticks: u32,
+    /// The size of the next frame, if the link had no room for it.
+    refused_bytes: u64,
+    /// The store has failed to read the lane's messages, and that has been logged.
+    is_unreadable: bool,
+}
+
+impl Sender {
+    /// Moves the lane to a new route, or detaches it from its queue if there is none.
+    fn reroute(&mut self, route: Option<&Route>, neighbours: &mut Neighbours) {
+        let consumer = self.attached.take().map(|attached| attached.consumer);
+        let Some(route) = route else { return };
+        let consumer = consumer.unwrap_or_else(|| {
+            // A new consumer has no credit. `start_epoch` grants it whatever counts as in flight.
+            self.in_flight_total = WINDOW;
+            self.queue.attach()
+        });
+        self.awaits_answer |= *self.destination_run.get_or_insert(route.peer.run) != route.peer.run;
+        let is_paced =
+            route.path.len() == 1 && neighbours.links.get(&route.link).is_some_and(Link::is_paced);
+        let window = (!is_paced).then(|| Window::new(&LIMITS));
+        self.attached = Some(Attached { route: route.clone(), consumer, window });
+        self.start_epoch(neighbours);
+    }
+
+    /// Puts all unacknowledged messages back into the queue, to be sent again from frame 0.
+    fn start_epoch(&mut self, neighbours: &mut Neighbours) {
+        let Some(Attached { consumer, window, .. }) = &mut self.attached else { return };
+        window.iter_mut().for_each(Window::abandon);
+        consumer.release(std::iter::once(0..Tag::MAX));
+        consumer.grant(std::mem::take(&mut self.in_flight_total).count);
+        self.in_flight.clear();
+        self.epoch = self.store.journal().take_seqs(1).0;
+        (self.acknowledged_frames, self.ticks_without_ack, self.probe_ticks) = (0, 0, PROBE_TICKS);
+        if self.awaits_answer {
+            self.ticks_without_ack = self.probe_ticks;
+        }
+        self.schedule(neighbours);
+    }
+
+    fn schedule(&mut self, neighbours: &mut Neighbours) {
+        let link = self
+            .attached
+            .as_ref()
+            .and_then(|attached| neighbours.links.get_mut(&attached.route.link));
+        link.into_iter().for_each(|link| link.schedule(self.queue.id()));
+    }
+
+    /// Takes messages from the queue for one frame. With none to send, it makes a probe if one is
+    /// due.
+    fn next_frame(&mut self, link: LinkId, allowance: Allowance, me: &Peer, now: Now) -> Offer {
+        let may_send = !self.awaits_answer && self.in_flight_total.bytes < WINDOW.bytes;
+        let Some(Attached { route, consumer, window }) =
+            self.attached.as_mut().filter(|attached| attached.route.link == link)
+        else {
+            return Offer::Nothing;
+        };
+        if self.refused_bytes > allowance.max_bytes {
+            return Offer::TooLarge;
+        }
+        self.refused_bytes = 0;
+        let mut runs = Vec::new();
+        if may_send && window.as_ref().is_none_or(Window::has_room) {
+            let window_share = window.as_ref().map_or(u64::MAX, |window| window.bytes() / 4);
+            let limit =
+                Tally { count: FRAME_MESSAGES, bytes: allowance.frame_bytes.min(window_share) };
+            match consumer.poll_take(limit, now.wall, &self.waker) {
+                Poll::Ready(Ok(deliveries)) => runs = deliveries,
+                Poll::Ready(Err(Closed::Storage(error)))
+                    if !std::mem::replace(&mut self.is_unreadable, true) =>
+                {
+                    tracing::error!(router = %route.peer.name, root = ?self.root, "a lane has stopped: {error}");
+                }
+                _ => {}
+            }
+        }
+        let number = self.acknowledged_frames + self.in_flight.len() as u64;
+        match runs.last() {
+            Some(last) => {
+                let mut tally = Tally::default();
+                runs.iter().for_each(|run| tally += run.tally());
+                if tally.bytes > allowance.max_bytes {
+                    // A message's size is known only once it is loaded. Give it back, since it must
+                    // not wait in memory.
+                    consumer.release(runs.iter().map(|run| run.tags()));
+                    consumer.grant(tally.count);
+                    self.refused_bytes = tally.bytes;
+                    return Offer::TooLarge;
+                }
+                let end_offset =
+                    window.as_mut().map_or(0, |window| window.send(tally.bytes, now.uptime));
+                self.in_flight.push_back(InFlight { end_tag: last.tags().end, tally, end_offset });
+                self.in_flight_total += tally;
+                self.is_unreadable = false;
+            }
+            // A frame with no runs is a probe.
+            None if self.ticks_without_ack >= self.probe_ticks => {
+                self.ticks_without_ack = 0;
+                self.probe_ticks = (2 * self.probe_ticks).min(LONGEST_PROBE_TICKS);
+            }
+            None => return Offer::Nothing,
+        }
+        let runs = runs.iter().map(|run| Run {
+            class: run.class.code().into(),
+            first_seq: run.first_seq.0,
+            records: run.records(),
+        });
+        let data = LaneData {
+            root: self.root.to_string(),
+            epoch: self.epoch,
+            number,
+            runs: runs.collect(),
+        };
+        Offer::frame(wire::envelope(me, &route.peer, &route.path, routed::Kind::Data(data)))
+    }
+
+    /// Removes acknowledged messages from the queue. It ignores an acknowledgement from another
+    /// epoch.
+    fn acknowledge(&mut self, ack: &LaneAck, now: Uptime, neighbours: &mut Neighbours) {
+        let Some(Attached { route, consumer, window }) =
+            self.attached.as_mut().filter(|_| ack.epoch == self.epoch)
+        else {
+            return;
+        };
+        // A destination that has restarted no longer knows which non-persistent messages it had.
+        if self.destination_run.replace(route.peer.run) != Some(route.peer.run) {
+            consumer.abandon_non_persistent();
+        }
+        self.awaits_answer = false;
+        // The count comes from another router, so it may be outdated or too high. Only frames that
+        // are in flight are taken out of the total.
+        let frames =
+            ack.frames.saturating_sub(self.acknowledged_frames).min(self.in_flight.len() as u64);
+        let (mut end, mut end_offset, mut tally) = (0, 0, Tally::default());
+        for frame in self.in_flight.drain(..frames as usize) {
+            (end, end_offset) = (frame.end_tag, frame.end_offset);
+            tally += frame.tally;
+            self.probe_ticks = PROBE_TICKS;
+        }
+        window.iter_mut().for_each(|window| window.acknowledge(end_offset, clock_ms(now), now));
+        let _ = consumer.ack_and_renew(std::iter::once(0..end));
+        self.in_flight_total -= tally;
+        self.acknowledged_frames += frames;
+        self.ticks_without_ack = 0;
+        if ack.gap { self.start_epoch(neighbours) } else { self.schedule(neighbours) }
+    }
+}
+
+/// The sending ends of all of this router's lanes.
+#[derive(Default)]
+pub struct LaneSenders {
+    lanes: BTreeMap<QueueId, Sender>,
+    /// The id of each lane, by destination and root topic.
+    by_router: BTreeMap<RouterName, BTreeMap<Arc<str>, QueueId>>,
+}
+
+impl LaneSenders {
+    /// Starts sending a lane's queue. It replaces any earlier lane for the same destination and
+    /// root.
+    pub fn add(
+        &mut self,
+        queue: Arc<Queue>,
+        routes: &BTreeMap<RouterName, Route>,
+        broker: &Broker,
+        signals: &Arc<Signals>,
+        neighbours: &mut Neighbours,
+    ) {
+        let QueueKind::Lane { router, root } = queue.kind().clone() else { return };
+        let id = queue.id();
+        let mut sender = Sender {
+            queue,
+            store: broker.store().clone(),
+            root: root.clone(),
+            waker: signals.waker(Signal::Sender(id)),
+            attached: None,
+            destination_run: None,
+            awaits_answer: false,
+            epoch: 0,
+            acknowledged_frames: 0,
+            in_flight: VecDeque::new(),
+            in_flight_total: Tally::default(),
+            ticks_without_ack: 0,
+            probe_ticks: PROBE_TICKS,
+            refused_bytes: 0,
+            is_unreadable: false,
+        };
+        sender.reroute(routes.get(&router), neighbours);
+        self.lanes.insert(id, sender);
+        if let Some(retired) = self.by_router.entry(router).or_default().insert(root, id) {
+            self.lanes.remove(&retired);
+        }
+    }
+
+    pub fn reroute(
+        &mut self,
+        router: &RouterName,
+        route: Option<&Route>,
+        neighbours: &mut Neighbours,
+    ) {
+        for id in self.by_router.get(router).into_iter().flat_map(BTreeMap::values) {
+            self.lanes.entry(*id).and_modify(|sender| sender.reroute(route, neighbours));
+        }
+    }
+
+    pub fn schedule(&mut self, lane: QueueId, neighbours: &mut Neighbours) {
+        self.lanes.entry(lane).and_modify(|sender| sender.schedule(neighbours));
+    }
+
+    pub fn acknowledge(
+        &mut self,
+        router: &RouterName,
+        ack: &LaneAck,
+        now: Uptime,
+        neighbours: &mut Neighbours,
+    ) {
+        if let Some(id) = self.by_router.get(router).and_then(|roots| roots.get(ack.root.as_str()))
+        {
+            self.lanes.entry(*id).and_modify(|sender| sender.acknowledge(ack, now, neighbours));
+        }
+    }
+
+    pub fn next_frame(
+        &mut self,
+        lane: QueueId,
+        link: LinkId,
+        allowance: Allowance,
+        me: &Peer,
+        now: Now,
+    ) -> Offer {
+        let sender = self.lanes.get_mut(&lane);
+        sender.map_or(Offer::Nothing, |sender| sender.next_frame(link, allowance, me, now))
+    }
+
+    /// Advances the probe timers, and forgets lanes whose queues have been deleted.
+    pub fn tick(&mut self, neighbours: &mut Neighbours) {
+        self.lanes.retain(|_, sender| {
+            if !sender.in_flight.is_empty() || sender.is_unreadable || sender.awaits_answer {
+                sender.ticks_without_ack = sender.ticks_without_ack.saturating_add(1);
+                sender.schedule(neighbours);
+            }
+            !sender.queue.is_deleted()
+        });
+        self.by_router.retain(|_, roots| {
+            roots.retain(|_, id| self.lanes.contains_key(id));
+            !roots.is_empty()
+        });
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::broker::testing::{NON_PERSISTENT, TestBroker};
+    use crate::broker::{DropReason, RemoteUpdate};
+    use crate::message::Millis;
+    use crate::network::{Framing, Network, Reassembly};
+    use crate::proto::link::frame;
+    use crate::store::Incarnation;
+    use crate::topic::Pattern;
+
+    fn far(run: u64) -> Peer {
+        Peer { name: RouterName::new("far").unwrap(), incarnation: Incarnation(1), run }
+    }
+
+    /// Links to one run of the destination, and returns the link and the lane's frames on it.
+    fn link_to(test: &TestBroker, network: &mut Network, run: u64) -> (LinkId, Vec<LaneData>) {
+        let link = network.link_up(far(run), String::new(), Framing::Plain).unwrap();
+        network.run(Waker::noop());
+        // A lane sends nothing until the store says that it may have.
+        test.commit();
+        let (mut reassembly, mut frames) = (Reassembly::default(), Vec::new());
+        while let Poll::Ready(chunk) =
+            network.poll_transmit(link, Now::at(Millis(1000)), Waker::noop())
+        {
+            let frame = reassembly.push(chunk.unwrap()).unwrap().frame;
+            if let Some(frame::Kind::Routed(routed)) = frame.and_then(|frame| frame.kind)
+                && let Some(routed::Kind::Data(data)) = routed.kind
+            {
+                frames.push(data);
+            }
+        }
+        (link, frames)
+    }
+
+    #[test]
+    fn non_persistent_messages_are_given_up_only_once_another_run_has_answered() {
+        let test = TestBroker::new("");
+        let interest = [(Pattern::dotted("t").unwrap(), Some(true))].into();
+        let update = RemoteUpdate { interest, ..RemoteUpdate::default() };
+        test.broker.remote.apply_announcement(&far(0).name, update);
+        test.publish("t", NON_PERSISTENT, 0..3);
+        let mut network = Network::new(test.broker.clone(), 9);
+        let in_doubt = || test.broker.queues.drops().get(DropReason::InDoubt);
+
+        // Routes to both runs come and go, and nothing says which run is the later one.
+        for (run, has_messages) in [(1, true), (2, false), (1, false)] {
+            let (link, frames) = link_to(&test, &mut network, run);
+            assert_eq!(Vec::from_iter(frames.iter().map(|f| !f.runs.is_empty())), [has_messages]);
+            network.link_down(link);
+        }
+        test.publish("t", NON_PERSISTENT, 3..5);
+
+        for (run, given_up) in [(1, 0), (2, 3)] {
+            let (link, frames) = link_to(&test, &mut network, run);
+            let ack = LaneAck { root: "t".into(), epoch: frames[0].epoch, frames: 0, gap: false };
+            network.lane_senders.acknowledge(
+                &far(run).name,
+                &ack,
+                Uptime::default(),
+                &mut network.neighbours,
+            );
+            assert_eq!(in_doubt(), given_up);
+            network.link_down(link);
+        }
+    }
+}

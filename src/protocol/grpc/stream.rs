@@ -1,0 +1,30 @@
+//! How a `Publish` or `Subscribe` stream starts, and the statuses that can end either.
+
+use std::time::Duration;
+
+use tonic::{Status, Streaming};
+
+use crate::broker::client::Disconnected;
+
+const OPEN_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// Waits for a stream's first request, which must be its `open`.
+pub async fn first_request<T>(requests: &mut Streaming<T>) -> Result<T, Status> {
+    let first = tokio::time::timeout(OPEN_TIMEOUT, requests.message()).await;
+    first
+        .map_err(|_| Status::deadline_exceeded("no `open` request came within 10 seconds"))??
+        .ok_or_else(not_opened)
+}
+
+pub fn not_opened() -> Status {
+    Status::invalid_argument("a stream starts with one `open` request, and has no other")
+}
+
+pub fn shutting_down() -> Status {
+    Status::unavailable("the router is shutting down")
+}
+
+/// Not UNAVAILABLE, after which a client reconnects without telling its application why.
+pub fn disconnected(why: &Disconnected) -> Status {
+    Status::aborted(why.to_string())
+}
