@@ -168,13 +168,6 @@ impl JmsSettings {
         let allows_same_client_id = swiftlet.flag("allow-same-clientid").unwrap_or(false);
         Self { listeners, factories, allows_same_client_id }
     }
-
-    /// Whether a client may have its duplicate detection on. It has unless all the file's factories
-    /// turn that off.
-    pub fn clients_may_hide_duplicates(&self) -> bool {
-        self.factories.is_empty()
-            || self.factories.values().any(|(_, factory)| factory.detects_duplicates)
-    }
 }
 
 /// `sys$xa`.

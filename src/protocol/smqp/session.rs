@@ -7,6 +7,7 @@
 //! the client itself has rolled it back. It would then acknowledge the hidden message with its next
 //! commit, and the message would be lost. So once the router has put back a message that a
 //! transacted session had received, that session can commit nothing until it has rolled back.
+//! This holds for every session, since a client does not say whether its duplicate detection is on.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
@@ -100,8 +101,6 @@ pub struct Session {
 impl Session {
     pub fn new(id: i32, mode: AckMode, epoch: i32, context: &Context) -> Result<Self, Fault> {
         let (consumers, browsers, outbox, received, in_hand, waiting) = Default::default();
-        let participant =
-            Participant::new(context.broker.config().jms.clients_may_hide_duplicates());
         Ok(Self {
             id,
             mode,
@@ -115,7 +114,7 @@ impl Session {
             received,
             in_hand,
             association: None,
-            participant,
+            participant: Participant::new(),
             has_ended_a_transaction: false,
             operation: None,
             waiting,

@@ -263,3 +263,34 @@ fn a_frame_from_another_protocol_or_a_request_before_the_login_closes_the_connec
         assert!(connection.is_finished(now.uptime));
     }
 }
+
+/// The client's factory can be one that the file does not list, so it may hide duplicates all the same.
+#[test]
+fn a_session_must_roll_back_after_a_failed_commit_whatever_the_files_factories_say() {
+    let bench = TestBroker::new(
+        "<swiftlet name='sys$queuemanager'><queues><queue name='q' max-messages='2'/></queues></swiftlet>\
+         <swiftlet name='sys$jms'><listeners><listener name='l' port='4001'><connection-factories>\
+         <connection-factory name='F' duplicate-message-detection='false'/>\
+         </connection-factories></listener></listeners></swiftlet>",
+    );
+    bench.publish("$queue:q", PERSISTENT, 0..1);
+    let mut peer = Peer::connect(&bench, true);
+    let receive_and_commit = |peer: &mut Peer, index: &[u8], sends| {
+        peer.send(153, &[&[0; 4], index, &[0]].concat());
+        peer.commit(sends);
+        let (deliveries, replies): (Vec<_>, Vec<_>) =
+            peer.frames(&bench).into_iter().partition(|frame| frame[3] == 105);
+        (replies[0][4] == 1, deliveries.first().map(|frame| frame[30..50].to_vec()))
+    };
+    let (index, _) = peer.consume(&bench).remove(0);
+    let (has_committed, again) = receive_and_commit(&mut peer, &index, 1..4);
+    assert!(!has_committed, "the queue has no room for the sends");
+    // The client hides the message, and reports it as received.
+    let (has_committed, _) = receive_and_commit(&mut peer, &again.unwrap(), 0..0);
+    assert!(!has_committed, "a hidden message is acknowledged");
+
+    peer.send(158, &1i32.to_be_bytes());
+    peer.commit(0..0);
+    assert_eq!(peer.replies(&bench), [true, true]);
+    assert_eq!(bench.browse("q"), [0]);
+}

@@ -9,16 +9,16 @@ use crate::broker::client::transaction::{Prepared, Transaction};
 use crate::message::Uptime;
 
 /// A session that may work in branches. It lives as long as the session.
+///
+/// Its client may hide a message that comes to it again. So when the session's messages are put
+/// back, it can commit nothing until it has itself rolled back.
 pub struct Participant {
-    is_guarded: bool,
     must_roll_back: AtomicBool,
 }
 
 impl Participant {
-    /// A session is *guarded* if its client may hide a message that comes to it again. When such a
-    /// session's messages are put back, it can commit nothing until it has itself rolled back.
-    pub fn new(is_guarded: bool) -> Arc<Self> {
-        Arc::new(Self { is_guarded, must_roll_back: false.into() })
+    pub fn new() -> Arc<Self> {
+        Arc::new(Self { must_roll_back: false.into() })
     }
 
     pub fn must_roll_back(&self) -> bool {
@@ -26,7 +26,7 @@ impl Participant {
     }
 
     pub fn require_rollback(&self) {
-        self.must_roll_back.store(self.is_guarded, Ordering::Release);
+        self.must_roll_back.store(true, Ordering::Release);
     }
 
     pub fn note_rollback(&self) {

@@ -48,7 +48,7 @@ impl TestBroker {
     }
 
     fn ended_branch(&self) {
-        self.start_branch(&Participant::new(true), 10..13).end(false).unwrap();
+        self.start_branch(&Participant::new(), 10..13).end(false).unwrap();
     }
 
     /// Takes up to `steps` steps and commits each. `None` if that was not enough.
@@ -146,7 +146,7 @@ fn a_prepared_branch_keeps_its_room_and_its_rollback_marks_the_messages_also_aft
 
 #[test]
 fn a_branch_that_would_overfill_a_queue_is_rolled_back_at_its_prepare() {
-    let (bench, session) = (with_queues(""), Participant::new(true));
+    let (bench, session) = (with_queues(""), Participant::new());
     bench.start_branch(&session, 10..15).end(false).unwrap();
     assert!(
         matches!(bench.prepare_branch(), Err(XaError::RolledBack(why)) if why.contains("is full"))
@@ -188,7 +188,7 @@ fn a_manager_learns_of_an_administrators_decision_until_it_forgets_the_branch() 
 #[test]
 fn a_branch_with_no_work_is_prepared_through_a_crash_too() {
     let mut bench = with_queues("");
-    let session = Participant::new(true);
+    let session = Participant::new();
     let started =
         bench.branches().start(&who(), &xid(1), Joining::New, &session, Now::at(bench.now));
     started.unwrap().end(false).unwrap();
@@ -216,7 +216,7 @@ fn a_timeout_ends_an_active_branch_and_never_a_prepared_one() {
 #[test]
 fn a_lost_session_takes_its_branch_along_at_once_and_an_ended_one_after_a_while() {
     let mut bench = with_queues("");
-    drop(bench.start_branch(&Participant::new(true), 10..13));
+    drop(bench.start_branch(&Participant::new(), 10..13));
     assert_eq!(bench.in_and_out(), untouched());
     bench.ended_branch();
     for (ms, expected) in [(1000, in_doubt()), (29_000, in_doubt()), (2000, untouched())] {
@@ -234,7 +234,7 @@ fn only_its_user_and_administrators_reach_a_branch() {
     let user = |name: &str| {
         Arc::new(Identity { user: name.into(), authenticated: true, ..Identity::default() })
     };
-    let (branches, session) = (bench.branches(), Participant::new(true));
+    let (branches, session) = (bench.branches(), Participant::new());
     branches
         .start(&user("a"), &xid(1), Joining::New, &session, Now::at(bench.now))
         .unwrap()
