@@ -298,14 +298,14 @@ impl Consumer {
                 let is_stopped = !state.readers[index].browses
                     && (state.dispatch.as_ref().is_some_and(|dispatch| dispatch.delays.is_full())
                         || (state.held > 0 && queue.is_lane()));
-                let room = Tally {
-                    count: if is_stopped {
-                        0
-                    } else {
-                        room.count.min(most.count).min(state.due_to(index))
-                    },
-                    bytes: room.bytes.min(most.bytes),
-                };
+                let (count, bytes) = (room.count.min(most.count), room.bytes.min(most.bytes));
+                // Messages are dealt by credit, which is only one of the limits on a reader.
+                if (count == 0 || bytes == 0) && std::mem::take(&mut state.readers[index].dealt) > 0
+                {
+                    state.wake_readers();
+                }
+                let count = if is_stopped { 0 } else { count.min(state.due_to(index)) };
+                let room = Tally { count, bytes };
                 let mut work = WorkLimit::new(waker);
                 deliveries = queue.take(state, index, room, now, &mut work)?;
                 state.readers[index].found_nothing = deliveries.is_empty() && !work.has_paused;

@@ -1,9 +1,12 @@
 //! What many clients together may hold in memory.
 
+use std::sync::Arc;
+use std::task::Waker;
+
 use crate::access::Identity;
 use crate::broker::Publisher;
 use crate::broker::testing::*;
-use crate::message::{MessageDraft, Millis};
+use crate::message::{MessageDraft, Millis, Tally};
 use crate::topic::TopicBuf;
 
 #[test]
@@ -50,4 +53,29 @@ fn all_topic_caches_together_have_a_bound_and_idle_ones_make_room() {
     assert!(bench.broker.queues.cache_used_bytes() < 20_000);
     drop(publishers);
     assert_eq!(bench.broker.queues.cache_used_bytes(), 0);
+}
+
+#[test]
+fn messages_are_not_kept_for_a_consumer_that_has_credit_and_cannot_take_them() {
+    let closed_window = Tally { count: 0, ..EVERYTHING };
+    for (budget_bytes, most) in [(1, EVERYTHING), (64 << 20, closed_window)] {
+        let bench = TestBroker::with_queue("");
+        bench.set_memory_budget(budget_bytes);
+        let (topic, body) = (TopicBuf::dotted("$queue:q").unwrap(), vec![0; 600_000]);
+        let mut builder = bench.broker.pipeline.publication();
+        builder.push(&MessageDraft::new(topic.as_topic(), PERSISTENT, &body), bench.now);
+        bench.offer(&builder.finish()).unwrap();
+        let (full, idle) = (bench.consume("q", ""), bench.consume("q", ""));
+        let held = bench.take(&full, 10);
+        assert_eq!(held.len(), 1);
+
+        idle.grant(10);
+        bench.publish("$queue:q", PERSISTENT, 0..4);
+        assert_eq!(numbers(&bench.take(&idle, 0)), [0, 1]);
+        let woken = Arc::new(WakeFlag::default());
+        assert!(idle.poll_take(EVERYTHING, bench.now, &woken.clone().into()).is_pending());
+        assert!(full.poll_take(most, bench.now, Waker::noop()).is_pending());
+        assert!(woken.has_rung(), "with a budget of {budget_bytes}");
+        assert_eq!(numbers(&bench.take(&idle, 0)), [2, 3]);
+    }
 }
