@@ -8,7 +8,7 @@ use super::context::Context;
 use super::delivery_state::Outcome;
 use super::session::{Session, Sessions};
 use super::transactions::{PENDING_COMMIT_BYTES, PendingCommit, Retirement};
-use crate::broker::client::{FlowControl, RollbackCause, Ticket};
+use crate::broker::client::{ClientApi, FlowControl, RollbackCause, Ticket};
 use crate::message::Uptime;
 
 /// A large commit that may be in a deadlock goes past flow control once it has stood still for this
@@ -34,17 +34,30 @@ pub fn commit_pending(
             continue;
         }
         let flow_control = commit.flow_control(may_deadlock, context.uptime);
-        match commit.open.work.poll_commit(&mut context.publisher, waker, flow_control) {
+        let step = commit.open.work.poll_commit(&mut context.publisher, waker, flow_control);
+        if matches!(step, Poll::Ready(Ok(_))) || commit.open.work.is_rolling_forward() {
+            commit.apply_outcomes(&context.broker);
+        }
+        match step {
             Poll::Pending => context.transactions.commits.push_back(commit),
             Poll::Ready(result) => {
                 context.held_bytes.remove(PENDING_COMMIT_BYTES);
-                finish(commit, result, sessions, context);
+                finish(commit, result, sessions);
             }
         }
     }
 }
 
 impl PendingCommit {
+    /// Applies the outcomes other than `accepted`. A large commit must do so at its mark. Otherwise
+    /// its sends would overtake the messages that it returns, and a connection that is lost before
+    /// the last step would take the outcomes along.
+    fn apply_outcomes(&mut self, broker: &ClientApi) {
+        let outcomes = self.open.after_commit.drain(..);
+        let tickets = outcomes.map(|(held, outcome)| outcome.apply(held, broker));
+        self.applied = tickets.fold(self.applied, Ticket::max);
+    }
+
     fn flow_control(&mut self, may_deadlock: bool, now: Uptime) -> FlowControl {
         let work = &self.open.work;
         let has_stalled = self.held_back_since.is_some_and(|since| now >= since + DEADLOCK_TIME);
@@ -70,19 +83,9 @@ fn take_unsettled(commit: &mut PendingCommit, sessions: &mut Sessions) {
     }
 }
 
-/// Applies the outcomes that follow a commit, settles the deliveries, and answers the `discharge`.
-fn finish(
-    commit: PendingCommit,
-    result: Result<Ticket, RollbackCause>,
-    sessions: &mut Sessions,
-    context: &mut Context,
-) {
-    let after_commit = commit.open.after_commit.into_iter().filter(|_| result.is_ok());
-    let ticket = after_commit
-        .map(|(held, outcome)| outcome.apply(held, &context.broker))
-        .chain(result.clone())
-        .max()
-        .unwrap_or_default();
+/// Settles the deliveries, and answers the `discharge`.
+fn finish(commit: PendingCommit, result: Result<Ticket, RollbackCause>, sessions: &mut Sessions) {
+    let ticket = commit.applied.max(result.clone().unwrap_or_default());
     for Retirement { channel, deliveries, outcome } in commit.to_settle {
         let outcome = if result.is_ok() { outcome } else { Outcome::Failed };
         if let Some(Session { endpoint, .. }) = sessions.get_mut(&channel) {

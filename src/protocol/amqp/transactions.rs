@@ -69,7 +69,7 @@ pub struct OpenTransaction {
     /// The link that declared it.
     coordinator: Coordinator,
     pub work: Transaction,
-    /// Outcomes other than `accepted`, which take effect after the commit.
+    /// Outcomes other than `accepted`, which take effect as soon as the commit is decided.
     pub after_commit: Vec<(HeldDeliveries, Outcome)>,
     /// How many messages have those outcomes, and how large those in memory are.
     after_commit_size: Tally,
@@ -169,6 +169,8 @@ pub struct PendingCommit {
     pub to_settle: Vec<Retirement<SentRange>>,
     /// Since when flow control has kept a large commit from taking a step.
     pub held_back_since: Option<Uptime>,
+    /// Covers the outcomes of `open.after_commit` that have been applied.
+    pub applied: Ticket,
 }
 
 /// All the transactions of one connection.
@@ -351,8 +353,14 @@ impl Transactions {
         if open.unfinished > 0 {
             open.set_rollback_only("a message in it was sent only in part");
         }
-        let (to_settle, held_back_since) = Default::default();
-        self.commits.push_back(PendingCommit { open, request, to_settle, held_back_since });
+        let (to_settle, held_back_since, applied) = Default::default();
+        self.commits.push_back(PendingCommit {
+            open,
+            request,
+            to_settle,
+            held_back_since,
+            applied,
+        });
         self.has_new_commit = true;
         held.add(PENDING_COMMIT_BYTES);
     }

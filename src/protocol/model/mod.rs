@@ -14,6 +14,7 @@ mod account;
 mod actions;
 mod actor;
 mod amqp;
+mod cases;
 mod client;
 mod features;
 mod grpc;

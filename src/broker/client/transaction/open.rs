@@ -106,6 +106,11 @@ impl Transaction {
         matches!(self.phase, Phase::Large(..) | Phase::RollingForward(_))
     }
 
+    /// Whether it is marked as committed, and has steps left to take.
+    pub fn is_rolling_forward(&self) -> bool {
+        matches!(self.phase, Phase::RollingForward(_))
+    }
+
     /// Whether flow control has stopped the last step of a large commit.
     pub fn is_held_back(&self) -> bool {
         match &self.phase {
