@@ -12,6 +12,7 @@ use tokio::sync::oneshot;
 use crate::access::{ConnectionNumber, Identity};
 use crate::broker::lock::{Mutex, rank};
 use crate::message::Millis;
+use crate::names::ClientId;
 
 /// How many events may wait for upkeep, which takes them several times a second.
 const MAX_EVENTS: usize = 65_536;
@@ -23,12 +24,19 @@ pub struct Disconnected {
     pub reason: Option<Arc<str>>,
 }
 
-/// One MQTT or AMQP connection, or one gRPC stream.
+/// Tells a connection that an administrator has ended it.
+#[derive(Default)]
+struct DisconnectSignal {
+    why: OnceLock<Disconnected>,
+    waker: AtomicWaker,
+}
+
+/// One MQTT, AMQP or SMQP connection, or one gRPC stream.
 pub struct ConnectedClient {
     pub identity: Arc<Identity>,
     pub since: Millis,
-    disconnected: OnceLock<Disconnected>,
-    waker: AtomicWaker,
+    /// Stays the same when the connection gets another client id.
+    signal: Arc<DisconnectSignal>,
 }
 
 impl ConnectedClient {
@@ -62,9 +70,27 @@ pub struct ConnectedClients {
 pub struct ClientRegistration {
     clients: Arc<ConnectedClients>,
     client: Arc<ConnectedClient>,
+    is_announced: bool,
 }
 
 impl ClientRegistration {
+    /// Notes the event that the client has connected, unless that has been done.
+    pub fn announce(&mut self) {
+        if !std::mem::replace(&mut self.is_announced, true) {
+            self.clients.note_event(&self.client, true);
+        }
+    }
+
+    /// Lists the connection under another client id. It keeps its number and its time.
+    pub fn rename(&mut self, client: ClientId) {
+        let identity = Arc::new(Identity { client, ..(**self.identity()).clone() });
+        let (since, signal) = (self.client.since, self.client.signal.clone());
+        self.client = Arc::new(ConnectedClient { identity, since, signal });
+        if let Some(entry) = self.clients.by_number.lock().get_mut(&self.client.number()) {
+            entry.client = self.client.clone();
+        }
+    }
+
     /// The client's identity, with the number of its connection. A consumer that is opened with it
     /// is listed under this connection.
     pub fn identity(&self) -> &Arc<Identity> {
@@ -74,8 +100,8 @@ impl ClientRegistration {
     /// Ready once an administrator has told the connection to end. The protocol must then return
     /// the client's unacknowledged messages with no failure counted, and tell the client why.
     pub fn poll_disconnected(&self, waker: &Waker) -> Poll<Disconnected> {
-        self.client.waker.register(waker);
-        self.client.disconnected.get().cloned().map_or(Poll::Pending, Poll::Ready)
+        self.client.signal.waker.register(waker);
+        self.client.signal.why.get().cloned().map_or(Poll::Pending, Poll::Ready)
     }
 
     /// As [`Self::poll_disconnected`], for a task.
@@ -86,6 +112,7 @@ impl ClientRegistration {
 
 impl Drop for ClientRegistration {
     fn drop(&mut self) {
+        self.announce();
         let entry = self.clients.by_number.lock().remove(&self.client.number());
         self.clients.note_event(&self.client, false);
         // The watchers are woken outside the lock.
@@ -106,13 +133,24 @@ impl ConnectedClients {
         identity: Arc<Identity>,
         since: Millis,
     ) -> ClientRegistration {
-        let (disconnected, waker, watchers) = Default::default();
-        let client = Arc::new(ConnectedClient { identity, since, disconnected, waker });
+        let mut registration = self.register_unannounced(identity, since);
+        registration.announce();
+        registration
+    }
+
+    /// As [`Self::register`], but the event waits for [`ClientRegistration::announce`] or for the
+    /// connection's end.
+    pub(in crate::broker) fn register_unannounced(
+        self: &Arc<Self>,
+        identity: Arc<Identity>,
+        since: Millis,
+    ) -> ClientRegistration {
+        let (signal, watchers) = Default::default();
+        let client = Arc::new(ConnectedClient { identity, since, signal });
         let entry = Entry { client: client.clone(), watchers };
         let replaced = self.by_number.lock().insert(client.number(), entry);
         debug_assert!(replaced.is_none(), "two connections have one number");
-        self.note_event(&client, true);
-        ClientRegistration { clients: self.clone(), client }
+        ClientRegistration { clients: self.clone(), client, is_announced: false }
     }
 
     fn note_event(&self, client: &Arc<ConnectedClient>, is_connected: bool) {
@@ -148,8 +186,8 @@ impl ConnectedClients {
             entry.watchers.push(watcher);
         }
         // Of two administrators, the first one's reason stands.
-        let _ = client.disconnected.set(why);
-        client.waker.wake();
+        let _ = client.signal.why.set(why);
+        client.signal.waker.wake();
         async { _ = ended.await }
     }
 }
@@ -173,6 +211,18 @@ mod tests {
         let _third = connect(&clients, 30);
         let listed = Vec::from_iter(clients.all().iter().map(|own| (own.number(), own.since.0)));
         assert_eq!(listed, [(1, 10), (3, 30)]);
+    }
+
+    #[test]
+    fn a_renamed_client_keeps_its_number_and_its_time_and_can_be_disconnected_by_its_old_entry() {
+        let clients = Arc::new(ConnectedClients::default());
+        let mut registration = connect(&clients, 10);
+        let old = clients.all().remove(0);
+        registration.rename(ClientId::whole("app").unwrap());
+        let [new] = &clients.all()[..] else { panic!("it is not listed once") };
+        assert_eq!((new.number(), new.since.0, new.identity.client.as_str()), (1, 10, "app"));
+        drop(clients.disconnect(&old, Disconnected { reason: None }));
+        assert!(registration.poll_disconnected(Waker::noop()).is_ready());
     }
 
     #[test]

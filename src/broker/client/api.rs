@@ -113,6 +113,12 @@ impl ClientApi {
     pub fn register(&self, who: Identity, now: Millis) -> ClientRegistration {
         self.connections.register(self.connections.numbered(who), now)
     }
+
+    /// As [`Self::register`], for a client that may still give its id. The event that it has
+    /// connected waits for [`ClientRegistration::announce`].
+    pub fn register_unannounced(&self, who: Identity, now: Millis) -> ClientRegistration {
+        self.connections.register_unannounced(self.connections.numbered(who), now)
+    }
 }
 
 /// Publishing.

@@ -67,7 +67,7 @@ impl Client {
         out: OvertakingOutput,
         now: Now,
     ) -> Box<Self> {
-        let identity = ClientIdentity::new(broker, logged_in, now.wall);
+        let identity = ClientIdentity::new(broker, logged_in, now);
         Box::new(Self {
             sessions: BTreeMap::new(),
             context: Context::new(broker.clone(), options, identity, out, now),
@@ -211,12 +211,14 @@ impl Client {
 
     fn set_client_id(&mut self, id: &str) -> Result<Outcome, Fault> {
         let context = &mut self.context;
-        context.identity.set(id, &context.broker, context.now.wall)?;
+        context.identity.set(id, &context.broker)?;
         context.publisher = context.broker.publisher(context.who().clone());
         Ok(Outcome::with(context.identity.reply_fields()))
     }
 
     fn create_session(&mut self, mode: AckMode, epoch: i32) -> Result<Outcome, Fault> {
+        // JMS lets an application set its client id only before its first session.
+        self.context.identity.announce();
         let id = self.last_session.checked_add(1);
         let id = id.ok_or_else(|| Fault::limit("the connection has used up its sessions' ids"))?;
         self.sessions.insert(id, Session::new(id, mode, epoch, &self.context)?);

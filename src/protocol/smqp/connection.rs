@@ -120,6 +120,9 @@ impl Connection {
                 self.close(EndCause::Closed, None, now);
                 return Ok(false);
             }
+            if now.uptime >= client.context.identity.announce_at {
+                client.context.identity.announce();
+            }
             if client.context.identity.registration.poll_disconnected(waker).is_ready() {
                 self.close(EndCause::Forced, None, now);
                 return Ok(false);
@@ -212,7 +215,10 @@ impl StateMachine for Connection {
     fn deadline(&self, now: Uptime) -> Uptime {
         let State::Open(client) = &self.state else { return self.timers.deadline(now, false) };
         let deadline = self.timers.deadline(now, !client.context.held_bytes.is_empty());
-        deadline.min(self.next_keep_alive).min(client.next_overdue_check)
+        deadline
+            .min(self.next_keep_alive)
+            .min(client.next_overdue_check)
+            .min(client.context.identity.announce_at)
     }
 
     fn shut_down(&mut self, now: Now) {

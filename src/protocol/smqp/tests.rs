@@ -24,6 +24,14 @@ struct Peer {
 
 impl Peer {
     fn connect(bench: &TestBroker, is_transacted: bool) -> Self {
+        let mut peer = Self::log_in(bench);
+        peer.send(129, &[[u8::from(is_transacted)].as_slice(), &[0; 12]].concat());
+        assert_eq!(peer.replies(bench), [true]);
+        peer
+    }
+
+    /// Creates no session.
+    fn log_in(bench: &TestBroker) -> Self {
         let settings = ConnectionSettings {
             caller: Default::default(),
             options: Default::default(),
@@ -35,9 +43,13 @@ impl Peer {
         peer.send(0, &750i32.to_be_bytes());
         peer.send(146, &[0; 2]);
         peer.send(107, &[0; 4]);
-        peer.send(129, &[[u8::from(is_transacted)].as_slice(), &[0; 12]].concat());
-        assert_eq!(peer.replies(bench), [true; 4]);
+        assert_eq!(peer.replies(bench), [true; 3]);
         peer
+    }
+
+    fn set_client_id(&mut self, id: &str, bench: &TestBroker) {
+        self.send(162, &[&(id.len() as u16).to_be_bytes(), id.as_bytes()].concat());
+        assert_eq!(self.replies(bench), [true]);
     }
 
     fn send(&mut self, class: i32, fields: &[u8]) {
@@ -293,4 +305,55 @@ fn a_session_must_roll_back_after_a_failed_commit_whatever_the_files_factories_s
     peer.commit(0..0);
     assert_eq!(peer.replies(&bench), [true, true]);
     assert_eq!(bench.browse("q"), [0]);
+}
+
+/// Subscribes to the events of connections. Each call of the result takes those that have come, as
+/// their kind, the connection's number and its client id.
+fn watch_events(bench: &TestBroker) -> impl Fn(&TestBroker) -> Vec<(String, u64, String)> + use<> {
+    let subscriber = bench.subscribe("$SYS.broker.events", "");
+    move |bench| {
+        bench.tidy_up();
+        let taken = bench.take(&subscriber, 100);
+        let events = taken.iter().flat_map(|delivery| delivery.messages()).map(|message| {
+            let body: serde_json::Value = serde_json::from_slice(message.body).unwrap();
+            let kind = message.topic().to_string().rsplit(['.', '/']).next().unwrap().into();
+            (kind, body["connection"].as_u64().unwrap(), body["client"].as_str().unwrap().into())
+        });
+        events.collect()
+    }
+}
+
+#[test]
+fn a_connection_that_sets_its_client_id_has_one_pair_of_events_with_that_id() {
+    let bench = TestBroker::with_queue("");
+    let (events, mut peer) = (watch_events(&bench), Peer::log_in(&bench));
+    assert_eq!(events(&bench), []);
+    peer.set_client_id("app", &bench);
+    assert_eq!(events(&bench), [("connected".into(), 1, "app".into())]);
+    drop(peer);
+    assert_eq!(events(&bench), [("disconnected".into(), 1, "app".into())]);
+}
+
+#[test]
+fn a_connection_with_no_client_id_is_announced_at_its_first_session_or_its_end_or_after_a_second() {
+    let mut bench = TestBroker::with_queue("");
+    let events = watch_events(&bench);
+    let kinds = |bench: &TestBroker| {
+        Vec::from_iter(
+            events(bench).into_iter().map(|(kind, number, _)| format!("{kind} {number}")),
+        )
+    };
+    let _with_session = Peer::connect(&bench, false);
+    drop(Peer::log_in(&bench));
+    let mut idle = Peer::log_in(&bench);
+    assert_eq!(kinds(&bench), ["connected 1", "connected 2", "disconnected 2"]);
+    let deadline = idle.connection.deadline(Now::at(bench.now).uptime);
+    bench.wait(1000);
+    assert!(deadline <= Now::at(bench.now).uptime);
+    idle.step(&bench);
+    assert_eq!(kinds(&bench), ["connected 3"]);
+
+    idle.set_client_id("late", &bench);
+    drop(idle);
+    assert_eq!(events(&bench), [("disconnected".into(), 3, "late".into())]);
 }
