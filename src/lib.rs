@@ -34,6 +34,7 @@ pub mod replica;
 pub mod router;
 #[cfg_attr(not(internal_docs), doc(hidden))]
 pub mod selector;
+mod signal;
 #[cfg_attr(not(internal_docs), doc(hidden))]
 pub mod store;
 mod tasks;

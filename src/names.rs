@@ -45,7 +45,31 @@ impl RouterName {
     pub fn as_str(&self) -> &str {
         &self.0
     }
+
+    pub fn id(&self) -> RouterId {
+        RouterId(stable_hash(self.0.as_bytes()))
+    }
 }
+
+/// A hash that is the same on every machine and in every version (FNV-1a), for choices that several
+/// routers must make alike.
+pub fn stable_hash(bytes: &[u8]) -> u64 {
+    let step = |hash: u64, byte: &u8| (hash ^ u64::from(*byte)).wrapping_mul(0x0100_0000_01b3);
+    bytes.iter().fold(0xcbf2_9ce4_8422_2325, step)
+}
+
+/// Orders the candidates for `key`. The one with the highest rank gets the key, so a key changes
+/// hands only if its candidate goes or a higher one comes (rendezvous hashing).
+pub fn rendezvous_rank(key: u64, candidate: u64) -> u64 {
+    // The last steps of SplitMix64, since FNV's high bits hardly depend on the last bytes.
+    let mixed = (key ^ candidate.rotate_left(32)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+    let mixed = (mixed ^ mixed >> 27).wrapping_mul(0x94d0_49bb_1331_11eb);
+    mixed ^ mixed >> 31
+}
+
+/// Stands for a router's name where that would be too long, as in a message's stamp.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct RouterId(pub u64);
 
 impl Default for RouterName {
     fn default() -> Self {

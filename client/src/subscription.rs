@@ -55,6 +55,20 @@ impl Subscription {
         self
     }
 
+    /// Joins the shared subscription of this name, in which each message goes to one of the
+    /// subscribers. All of them give the same topic and selector. It ends with the last of them.
+    pub fn share(mut self, name: impl Into<String>) -> Self {
+        self.open.share = name.into();
+        self
+    }
+
+    /// As [`Self::share`], for a subscription that keeps messages while it has no subscriber. It is
+    /// the durable `*$NAME`.
+    pub fn durable_share(mut self, name: impl Into<String>) -> Self {
+        self.open.durable_share = true;
+        self.share(name)
+    }
+
     /// Gets copies of a queue's messages, and leaves them there. After a lost connection the
     /// subscriber goes on from where it was, or fails if the queue has been replaced.
     pub fn browse(mut self, browse: bool) -> Self {

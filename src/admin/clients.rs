@@ -70,7 +70,7 @@ fn check_reason(reason: Option<&str>) -> Result<Disconnected, AdminError> {
             "a reason has at most {MAX_REASON_BYTES} bytes, and no control characters"
         )));
     }
-    Ok(Disconnected { reason: reason.map(Into::into) })
+    Ok(Disconnected::ByAdministrator(reason.map(Into::into)))
 }
 
 /// The part behind `/clients`.

@@ -47,6 +47,7 @@ impl ConfigExporter {
         {
             // A composite queue is not in force while the store has a queue of its name.
             config.queues.composites.remove(&queue.name());
+            config.queues.clustered.remove(&queue.name());
             config.queues.queues.insert(
                 queue.name(),
                 DeclaredQueue { attributes: terms, location: location.clone() },

@@ -186,7 +186,8 @@ impl Directory {
         let factories =
             config.connection_factories().map(|(name, factory)| (name, Some(Box::new(factory))));
         let named = self.named_queues.all().into_iter().map(|(queue, _)| queue.name());
-        let queues = config.queues.composites.keys().cloned().chain(named);
+        let queues = config.queues.composites.keys().chain(config.queues.clustered.keys());
+        let queues = queues.cloned().chain(named);
         let queues = queues.filter(|name| name != DEAD_LETTER_QUEUE).map(|name| (name, None));
         let names = factories.chain(queues).filter(|(name, _)| name.len() <= MAX_NAME_BYTES);
         self.events.note_names(AnnouncedNames::from_iter(names.take(MAX_NAMES)));

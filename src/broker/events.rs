@@ -10,7 +10,6 @@ use std::task::Waker;
 
 use super::lock::{Mutex, rank};
 use super::queue::Queue;
-use crate::access::Durability;
 use crate::config::ConnectionFactory;
 use crate::topic::{Pattern, TopicBuf};
 
@@ -24,13 +23,26 @@ pub type RootKey = Option<Arc<str>>;
 /// A router's queues and connection factories, by their names. A queue is `None`.
 pub type AnnouncedNames = BTreeMap<String, Option<Box<ConnectionFactory>>>;
 
+/// What the subscriptions that have one pattern are like.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Wanted {
+    /// One of them is stored.
+    pub is_durable: bool,
+    /// All are shared in the cluster. Every member has those itself, and need send nothing for them.
+    pub is_only_shared: bool,
+}
+
 /// All that has happened since the network last asked.
 #[derive(Default)]
 pub struct Changes {
     /// The lanes that have been created or recovered.
     pub lanes: Vec<Arc<Queue>>,
-    /// For each root that changed, all of its patterns now, and whether a durable has each.
-    pub interest: BTreeMap<RootKey, BTreeMap<Pattern, bool>>,
+    /// For each root that changed, all of its patterns now.
+    pub interest: BTreeMap<RootKey, BTreeMap<Pattern, Wanted>>,
+    /// This router's clock, if it is in a cluster and the clock has risen.
+    pub clock: Option<u64>,
+    /// Its shared subscriptions may have changed, or it has begun or ceased to drain.
+    pub cluster: bool,
     /// The topics that were defined or deleted, and whether each is defined now.
     pub topics: BTreeMap<TopicBuf, bool>,
     /// All the names now, if any may have changed.
@@ -45,6 +57,16 @@ pub struct Changes {
 struct Count {
     all: usize,
     durable: usize,
+    shared: usize,
+}
+
+impl Count {
+    fn wanted(self) -> Option<Wanted> {
+        (self.all > 0).then_some(Wanted {
+            is_durable: self.durable > 0,
+            is_only_shared: self.shared == self.all,
+        })
+    }
 }
 
 /// The patterns that this router's subscriptions have under one root topic.
@@ -56,7 +78,7 @@ struct RootInterest {
 }
 
 impl RootInterest {
-    fn announced(&self, root: &RootKey) -> BTreeMap<Pattern, bool> {
+    fn announced(&self, root: &RootKey) -> BTreeMap<Pattern, Wanted> {
         if self.patterns.len() > MAX_PATTERNS_PER_ROOT || self.bytes > MAX_PATTERN_BYTES_PER_ROOT {
             let widened = root.as_deref().map_or_else(Pattern::any_root, Pattern::whole_root);
             // An empty root, as in MQTT's `/a`, has no dotted spelling of its own.
@@ -65,9 +87,12 @@ impl RootInterest {
             } else {
                 widened
             };
-            return [(widened, self.durables > 0)].into();
+            return [(widened, Wanted { is_durable: self.durables > 0, is_only_shared: false })]
+                .into();
         }
-        self.patterns.iter().map(|(pattern, count)| (pattern.clone(), count.durable > 0)).collect()
+        let wanted =
+            |(pattern, count): (&Pattern, &Count)| Some((pattern.clone(), count.wanted()?));
+        self.patterns.iter().filter_map(wanted).collect()
     }
 }
 
@@ -84,27 +109,31 @@ impl State {
         self.waker.take().into_iter().for_each(Waker::wake);
     }
 
-    fn add_interest(&mut self, pattern: &Pattern, durable: bool) {
+    fn add_interest(&mut self, pattern: &Pattern, wanted: Wanted) {
         let key: RootKey = pattern.root().map(Arc::from);
         let root = self.interest.entry(key.clone()).or_default();
         let count = root.patterns.entry(pattern.clone()).or_default();
+        let before = count.wanted();
         count.all += 1;
-        count.durable += usize::from(durable);
-        root.durables += usize::from(durable);
+        count.durable += usize::from(wanted.is_durable);
+        count.shared += usize::from(wanted.is_only_shared);
+        root.durables += usize::from(wanted.is_durable);
         root.bytes += if count.all == 1 { pattern.encode().len() } else { 0 };
-        if count.all == 1 || (durable && count.durable == 1) {
+        if count.wanted() != before {
             self.changed_roots.insert(key);
             self.wake();
         }
     }
 
-    fn remove_interest(&mut self, pattern: &Pattern, durable: bool) {
+    fn remove_interest(&mut self, pattern: &Pattern, wanted: Wanted) {
         let key: RootKey = pattern.root().map(Arc::from);
         let Some(root) = self.interest.get_mut(&key) else { return };
         let Some(count) = root.patterns.get_mut(pattern) else { return };
+        let before = count.wanted();
         count.all -= 1;
-        count.durable -= usize::from(durable);
-        root.durables -= usize::from(durable);
+        count.durable -= usize::from(wanted.is_durable);
+        count.shared -= usize::from(wanted.is_only_shared);
+        root.durables -= usize::from(wanted.is_durable);
         let left = *count;
         if left.all == 0 {
             root.patterns.remove(pattern);
@@ -113,7 +142,7 @@ impl State {
         if root.patterns.is_empty() {
             self.interest.remove(&key);
         }
-        if left.all == 0 || (durable && left.durable == 0) {
+        if left.wanted() != before {
             self.changed_roots.insert(key);
             self.wake();
         }
@@ -160,23 +189,31 @@ impl NetworkEvents {
         self.note(|changes| changes.retained = true);
     }
 
+    pub(super) fn note_clock(&self, clock: u64) {
+        self.note(|changes| changes.clock = Some(clock));
+    }
+
+    pub(super) fn note_cluster_state(&self) {
+        self.note(|changes| changes.cluster = true);
+    }
+
     pub(super) fn note_reconfigured(&self) {
         self.note(|changes| changes.reconfigured = true);
     }
 
-    pub(super) fn add_interest(&self, pattern: &Pattern, durability: Durability) {
-        self.0.lock().add_interest(&pattern.announced(), durability == Durability::Durable);
+    pub(super) fn add_interest(&self, pattern: &Pattern, wanted: Wanted) {
+        self.0.lock().add_interest(&pattern.announced(), wanted);
     }
 
-    pub(super) fn remove_interest(&self, pattern: &Pattern, durability: Durability) {
-        self.0.lock().remove_interest(&pattern.announced(), durability == Durability::Durable);
+    pub(super) fn remove_interest(&self, pattern: &Pattern, wanted: Wanted) {
+        self.0.lock().remove_interest(&pattern.announced(), wanted);
     }
 
     /// Withdraws and adds interest in one step, so the network never sees only half of the change.
     pub(super) fn replace_interest(&self, old: &BTreeSet<Pattern>, new: &BTreeSet<Pattern>) {
         let mut state = self.0.lock();
-        new.difference(old).for_each(|pattern| state.add_interest(pattern, false));
-        old.difference(new).for_each(|pattern| state.remove_interest(pattern, false));
+        new.difference(old).for_each(|pattern| state.add_interest(pattern, Wanted::default()));
+        old.difference(new).for_each(|pattern| state.remove_interest(pattern, Wanted::default()));
     }
 }
 

@@ -23,6 +23,7 @@ macro_rules! ranks {
 
 ranks! {
     UPKEEP,
+    CLUSTER,
     /// Held while wills are published.
     WILLS,
     XA_BRANCHES,
@@ -47,6 +48,8 @@ ranks! {
     NAMED_QUEUES,
     DEFINED_TOPICS,
     REMOTE_ROUTERS,
+    /// Held while a subscription is added under a new clock.
+    CLOCKS,
     ROOTS,
     LANES,
     TRIE,

@@ -12,14 +12,17 @@
 //! | `upkeep`, `catalog` | Background work; changes of the access rules |
 //! | `backlog` | An administrator's work on the messages that wait |
 //! | [`client`] | All that a protocol may use |
+//! | `cluster` | Moves sessions, durables and shared work between routers |
 //! | `directory` | The names that JMS clients look up |
 //! | `publish` | The way of a message into its queues, and into `routerdlq` |
 //! | `retained`, `remote` | Retained values; what other routers want |
 //! | `subscriptions` | The topic tree, non-durables, durables, sessions and bindings |
 //! | `scheduled` | Messages that wait on disk for their due time |
+//! | `clocks` | The clocks of a cluster's members, which messages are stamped with |
 //! | `events` | What the network has to be told |
 //! | `queue` | One queue, and the registries of queues |
 //! | `access` | Logins, and the rules that are in force |
+//! | `lineage` | What a session or a durable remembers in a cluster |
 //! | `alarm` | When upkeep is wanted next |
 //! | `budget`, `topic_cache`, `drops`, `settings`, `error` | Memory, counts of drops, the configuration |
 
@@ -29,10 +32,13 @@ mod backlog;
 mod budget;
 mod catalog;
 pub mod client;
+mod clocks;
+mod cluster;
 mod directory;
 mod drops;
 mod error;
 mod events;
+mod lineage;
 mod lock;
 mod publish;
 mod queue;
@@ -58,9 +64,10 @@ pub use backlog::{
     Selection, Unconfirmed,
 };
 pub use catalog::StoredCatalog;
+pub use cluster::{Cluster, ClusterStatus, MemberStatus, Remains};
 pub use drops::{DropReason, Drops};
 pub use error::{BrokerError, IfExists, StorageError};
-pub use events::{AnnouncedNames, Changes, NetworkEvents, RootKey};
+pub use events::{AnnouncedNames, Changes, NetworkEvents, RootKey, Wanted};
 pub use publish::{Exclusion, Outcome, Pipeline, Publication, Publisher, TargetOutcome, Trace};
 pub use queue::{
     Closed, Consumer, ConsumerStats, Delivery, NamedQueues, Queue, QueueKind, QueueStats, Queues,
@@ -82,6 +89,7 @@ use crate::store::{Store, StoreError, Ticket, Urgency};
 use crate::topic::QueueAddress;
 use access::Authorizer;
 use client::{Branches, ClientApi, Commits, Producers, Resends, TransactionRecovery, Transactions};
+use clocks::Clocks;
 use directory::Directory;
 use publish::RouteFinder;
 use queue::{QueueContext, Recovered};
@@ -93,6 +101,7 @@ use upkeep::Upkeep;
 /// network use the other parts directly.
 pub struct Broker {
     pub clients: Arc<ClientApi>,
+    pub cluster: Arc<Cluster>,
     pub pipeline: Arc<Pipeline>,
     pub backlogs: Arc<Backlogs>,
     pub catalog: StoredCatalog,
@@ -132,6 +141,7 @@ impl Broker {
         broker.remote.recover()?;
         broker.pipeline.accepted_ids.recover()?;
         broker.configure(config);
+        broker.cluster.recover()?;
         Ok(Arc::new(broker))
     }
 
@@ -151,12 +161,19 @@ impl Broker {
             tree.clone(),
             events.clone(),
         ));
-        let remote = Arc::new(RemoteRouters::new(tree.clone(), queues.clone(), config.clone()));
+        let clocks = Arc::new(Clocks::new(&config.get(), store.clone(), events.clone()));
+        let remote = Arc::new(RemoteRouters::new(
+            tree.clone(),
+            queues.clone(),
+            config.clone(),
+            clocks.clone(),
+        ));
         let subscriptions = Arc::new(Subscriptions::new(
             SubscriptionIndex {
                 tree: tree.clone(),
                 events: events.clone(),
                 authorizer: authorizer.clone(),
+                clocks: clocks.clone(),
             },
             queues.clone(),
             named_queues.clone(),
@@ -173,10 +190,14 @@ impl Broker {
             named_queues: named_queues.clone(),
             remote: remote.clone(),
             events: events.clone(),
+            clocks,
+            turn: 0.into(),
         };
         let pipeline = Arc::new(Pipeline::new(routes, retained.clone(), subscriptions.clone()));
         let transactions = Arc::new(Transactions::new(pipeline.clone()));
+        let cluster = Arc::new(Cluster::new(pipeline.clone(), logins.clone(), connections.clone()));
         let clients = Arc::new(ClientApi {
+            cluster: cluster.clone(),
             pipeline: pipeline.clone(),
             logins: logins.clone(),
             connections: connections.clone(),
@@ -192,13 +213,14 @@ impl Broker {
                 events: events.clone(),
                 state: Default::default(),
             }),
-            commits: Commits(store.clone()),
+            commits: Commits(store.clone(), cluster.confirmations.clone()),
         });
         Self {
             backlogs: Arc::new(Backlogs::new(pipeline.clone())),
             catalog: StoredCatalog::new(store, topics.clone(), subscriptions.clone()),
             upkeep: Upkeep::new(clients.clone()),
             clients,
+            cluster,
             pipeline,
             retained,
             remote,

@@ -27,6 +27,12 @@ pub struct Args {
     /// Keep messages while this is not running, in the durable CLIENT-ID$NAME
     #[arg(long, value_name = "NAME", value_parser = clap::builder::NonEmptyStringValueParser::new())]
     durable: Option<String>,
+    /// Share the messages with the other subscribers that give this name, so each goes to one
+    #[arg(long, value_name = "NAME", requires = "topic", conflicts_with_all = ["queue", "durable", "no_local"], value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    share: Option<String>,
+    /// Keep the shared messages while no subscriber is running, in the durable *$NAME
+    #[arg(long, requires = "share")]
+    keep: bool,
     /// A JMS selector, such as "region = 'eu' AND total > 100"
     #[arg(long, allow_hyphen_values = true)]
     selector: Option<String>,
@@ -63,6 +69,11 @@ pub async fn run(args: Args) -> Outcome {
         .browse(args.browse)
         .prefetch(args.prefetch)
         .limit(args.count.unwrap_or(u64::MAX));
+    let subscription = match (&args.share, args.keep) {
+        (Some(name), true) => subscription.durable_share(name),
+        (Some(name), false) => subscription.share(name),
+        (None, _) => subscription,
+    };
     let client = match args.durable {
         Some(_) => args.connection.durable_client()?,
         None => args.connection.client()?,

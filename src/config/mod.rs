@@ -6,7 +6,7 @@
 //!
 //! | Swiftlet | File | With |
 //! |---|---|---|
-//! | `sys$queuemanager` | `queues` | `delivery`, `composite`, `queue_name` |
+//! | `sys$queuemanager` | `queues` | `delivery`, `composite`, `clustered`, `queue_name` |
 //! | `sys$topicmanager` | `topics` | `topic_attributes`, `policy/` |
 //! | `sys$authentication` | `auth` | `hosts`, `secret` |
 //! | `sys$grpc`, `sys$mqtt`, `sys$amqp` | `listener`, `mqtt`, `amqp` | `connection_templates`, `tls` |
@@ -49,6 +49,7 @@ mod amqp;
 mod auth;
 mod calendar;
 mod certificates;
+mod clustered;
 mod composite;
 mod connection_factory;
 mod connection_templates;
@@ -97,6 +98,7 @@ pub use auth::{
     ADMINISTRATORS, ANONYMOUS, AuthSettings, PUBLIC, Password, QueueGrant, TopicGrant, User,
     check_entity_name,
 };
+pub use clustered::ClusteredQueue;
 pub use composite::{CompositeBinding, CompositeQueue};
 pub use connection_factory::ConnectionFactory;
 pub use delivery::{
@@ -116,7 +118,8 @@ pub use queues::{DeclaredQueue, FlowStart, QueueAttributes, QueueController, Que
 pub use reader::Environment;
 pub use replica::{MAX_INSTANCES, ReplicaSettings, check_instance_name};
 pub use routing::{
-    Connector, RouteFilter, RoutingListener, RoutingSettings, check_host, host_and_port,
+    Connector, RouteFilter, RoutingListener, RoutingSettings, StaticRoute, check_cluster_name,
+    check_host, host_and_port,
 };
 pub use schedule::{Schedule, SchedulerSettings};
 pub use secret::Secret;

@@ -5,6 +5,7 @@
 
 use std::collections::BTreeMap;
 
+use super::clustered::ClusteredQueue;
 use super::composite::CompositeQueue;
 use super::delivery::DeliveryAttributes;
 use super::diagnostic::{Diagnostic, Location};
@@ -160,6 +161,7 @@ pub struct QueueSettings {
     pub controllers: Vec<QueueController>,
     pub queues: BTreeMap<String, DeclaredQueue>,
     pub composites: BTreeMap<String, CompositeQueue>,
+    pub clustered: BTreeMap<String, ClusteredQueue>,
 }
 
 impl QueueSettings {
@@ -184,12 +186,20 @@ impl QueueSettings {
             .map(|controller| (&*controller.name, &controller.predicate, &controller.location));
         swiftlet.report_shadowed(entries, is_model);
         let queues = swiftlet.list("queues", "queue", DeclaredQueue::read).into_iter().collect();
-        let settings = Self {
+        let mut settings = Self {
             memory_budget_bytes: (budget_mib as u64) << 20,
             controllers,
             queues,
             composites: CompositeQueue::read_all(swiftlet, this_router),
+            clustered: BTreeMap::new(),
         };
+        let mut clustered = ClusteredQueue::read_all(swiftlet, this_router);
+        for (name, queue) in clustered.extract_if(.., |name, _| settings.has_target(name)) {
+            let text =
+                format!("the clustered queue {name:?} is unused, since another queue has its name");
+            swiftlet.warn_at(&queue.location, text);
+        }
+        settings.clustered = clustered;
         for (name, composite) in &settings.composites {
             if let Some(DeclaredQueue { location, .. }) = settings.queues.get(name) {
                 let text =
@@ -204,14 +214,23 @@ impl QueueSettings {
         queue == DEAD_LETTER_QUEUE || self.queues.contains_key(queue)
     }
 
-    /// Whether the name is that of a declared queue or of a composite queue.
+    /// Whether the name is that of a declared, a composite or a clustered queue.
     pub(super) fn has_target(&self, name: &str) -> bool {
-        self.declares(name) || self.composites.contains_key(name)
+        self.declares(name)
+            || self.composites.contains_key(name)
+            || self.clustered.contains_key(name)
     }
 
     /// A warning for each binding to a queue of this router that the file does not declare.
     pub(super) fn undeclared_targets(&self) -> impl Iterator<Item = Diagnostic> {
-        self.composites.iter().flat_map(move |(name, composite)| {
+        let of_clustered = self.clustered.iter().flat_map(move |(name, queue)| {
+            queue.bindings.keys().filter(|target| !self.declares(target)).map(move |target| {
+                queue.location.warning(format!(
+                    "the clustered queue {name:?} is bound to the queue {target:?}, which the file does not declare; add it to <queues>"
+                ))
+            })
+        });
+        let of_composites = self.composites.iter().flat_map(move |(name, composite)| {
             composite.bindings.iter().filter_map(move |binding| {
                 let target = binding.local_queue().filter(|target| !self.has_target(target))?;
                 Some(binding.location.warning(format!(
@@ -219,7 +238,8 @@ impl QueueSettings {
                     excerpt(target)
                 )))
             })
-        })
+        });
+        of_composites.chain(of_clustered)
     }
 
     /// A warning for each `dead-letter-queue` that the file does not declare as a queue.

@@ -115,6 +115,10 @@ impl<'a> Reader<'a> {
         self.context.report(Severity::Error, location, text);
     }
 
+    pub fn warn_at(&self, location: &Location, text: String) {
+        self.context.report(Severity::Warning, location, text);
+    }
+
     pub fn warn(&self, text: impl Display) {
         self.context.report(
             Severity::Warning,

@@ -30,6 +30,7 @@ impl Config {
         let differing = [
             replica,
             keep(&mut self.name, &running.name, "the router's name"),
+            keep(&mut self.routing.cluster, &running.routing.cluster, "the cluster"),
             keep(&mut self.store, &running.store, "sys$store"),
             keep_listeners(
                 &mut self.grpc,

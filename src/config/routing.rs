@@ -1,4 +1,4 @@
-//! `sys$routing`: links to other routers, and how far routes spread.
+//! `sys$routing`: links to other routers, how far routes spread, the cluster, and hubs.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -10,6 +10,7 @@ use super::secret::Secret;
 use super::tls::{self, SocketFactory};
 use crate::names::{BadName, RouterName};
 use crate::tls::TlsFiles;
+use crate::topic::Like;
 
 const DEFAULT_HOP_LIMIT: i64 = 3;
 const DEFAULT_RETRY_MS: i64 = 60_000;
@@ -102,8 +103,34 @@ impl RouteFilter {
     }
 }
 
+/// A `<static-route>` with `store-at`: a hub keeps this router's messages for some others.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct StaticRoute {
+    pub destinations: Like,
+    pub hub: RouterName,
+}
+
+impl StaticRoute {
+    fn read(reader: &Reader<'_>, _: String) -> Option<Self> {
+        let Some(hub) = reader.parsed("store-at", RouterName::new) else {
+            reader.note_unused();
+            return None;
+        };
+        Some(Self { destinations: reader.like("name")?, hub })
+    }
+}
+
+pub fn check_cluster_name(name: &str) -> Result<String, BadName> {
+    let problem = BadName("a cluster's name is made of 1 to 128 letters, digits, '-', '_' and '.'");
+    RouterName::new(name).map(|_| name.into()).map_err(|_| problem)
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct RoutingSettings {
+    /// The routers that give the same name act as one broker.
+    pub cluster: Option<String>,
+    /// In the order of the file. The first that matches a router applies.
+    pub static_routes: Vec<StaticRoute>,
     /// How many links away a router may be and still be announced. `None` is unlimited.
     pub hop_limit: Option<usize>,
     pub listeners: Vec<RoutingListener>,
@@ -139,12 +166,25 @@ impl RoutingSettings {
             .into_iter()
             .unzip();
         Self {
+            cluster: swiftlet.parsed("cluster", check_cluster_name),
+            static_routes: swiftlet.list("static-routes", "static-route", StaticRoute::read),
             hop_limit: (hop_limit > 0).then_some(hop_limit as usize),
             listeners,
             connectors,
             connector_locations: locations.into_iter().collect(),
             filters: filters.into_iter().collect(),
         }
+    }
+
+    /// The hub at which `this_router` is to store its messages for `destination`, if any.
+    pub fn hub_for(
+        &self,
+        destination: &RouterName,
+        this_router: &RouterName,
+    ) -> Option<&RouterName> {
+        let mut routes = self.static_routes.iter();
+        let route = routes.find(|route| route.destinations.matches(destination.as_str()))?;
+        Some(&route.hub).filter(|hub| *hub != destination && *hub != this_router)
     }
 }
 

@@ -54,11 +54,7 @@ const NAMES: &[(&str, &str)] = &[
     ("sys$queuemanager/queue-controllers/queue-controller", QUEUE_TUNING),
     (
         "sys$queuemanager/clustered-queues/clustered-queue",
-        "message-group-enabled message-group-property message-group-expiration message-group-expiration-cleanup-interval",
-    ),
-    (
-        "sys$queuemanager/clustered-queues/clustered-queue/queue-bindings/queue-binding",
-        "redispatch-enabled",
+        "message-group-expiration message-group-expiration-cleanup-interval",
     ),
     ("sys$queuemanager/queues/queue", QUEUE_TUNING),
     (

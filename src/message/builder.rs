@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use super::batch::{Batch, HeaderGroup, Malformed, records};
+use super::field::Field;
 use super::record::{LENGTH_BYTES, Message, MessageDraft};
 use super::time::Millis;
 
@@ -57,6 +58,20 @@ impl BatchBuilder {
         self.ends.push(self.bytes.len() as u32);
     }
 
+    /// Adds the messages of a group with `note` as their last field. It takes the place of any
+    /// native field that has the same number.
+    pub fn push_with_note<'a>(
+        &mut self,
+        first: &Message<'_>,
+        later_bodies: impl Iterator<Item = &'a [u8]>,
+        note: Field<'_>,
+    ) {
+        let is_replaced = |field: &Field<'_>| matches!((field, note), (Field::Native(old, _), Field::Native(new, _)) if *old == new);
+        let fields = Vec::from_iter(first.fields().filter(|old| !is_replaced(old)).chain([note]));
+        self.push(&first.draft_with_fields(&fields));
+        later_bodies.for_each(|body| self.push_with_same_headers(body));
+    }
+
     /// Checks each record of `encoded`, and appends those for which `wanted` returns true. `wanted`
     /// gets `None` in place of a message that has the same headers as the one before it, if that
     /// one was appended.
@@ -85,7 +100,7 @@ impl BatchBuilder {
     }
 
     /// Appends the records of a group without checking them, since they come from a batch.
-    pub(super) fn push_group(&mut self, group: &HeaderGroup<'_>) {
+    pub fn push_group(&mut self, group: &HeaderGroup<'_>) {
         let mut first = Some(&group.first);
         group.records().for_each(|record| self.append(record, first.take()));
     }

@@ -134,6 +134,18 @@ pub(super) fn text_property<'a>(mut fields: &'a [u8], name: &str) -> Option<&'a 
     }
 }
 
+/// The bytes of the first native field with that number. It decodes no other field.
+pub(super) fn native(mut fields: &[u8], number: u8) -> Option<&[u8]> {
+    loop {
+        let (&tag, rest) = fields.split_first()?;
+        let (content, rest) = split_counted(rest)?;
+        if tag == NATIVE && content.first() == Some(&number) {
+            return Some(&content[1..]);
+        }
+        fields = rest;
+    }
+}
+
 fn decode_value(tag: u8, bytes: &[u8]) -> Option<Value<'_>> {
     Some(match tag {
         NULL => Value::Null,

@@ -12,6 +12,7 @@
 //! | `batch` | Reading a batch, by message or by [`HeaderGroup`] |
 //! | `builder`, `copy` | Writing a batch; copying part of one |
 //! | `relay` | What a router notes on a message that it sends on by itself |
+//! | `transit` | What routers note on a message for each other: in a cluster, and at a hub |
 //! | `dead_letter_mark` | The field that shows a dead letter's properties to be the router's |
 //! | `ranges` | Sets of positions in a batch |
 //! | `seq`, `tally`, `time` | Sequence numbers; counts of messages and bytes; the two clocks |
@@ -30,6 +31,7 @@ mod tally;
 #[cfg(test)]
 mod tests;
 mod time;
+mod transit;
 
 pub use batch::{Batch, HeaderGroup, Malformed};
 pub use builder::BatchBuilder;
@@ -42,3 +44,4 @@ pub use relay::Relay;
 pub use seq::Seq;
 pub use tally::Tally;
 pub use time::{Millis, Now, Uptime};
+pub use transit::{Carried, OriginSeq, Reading, Stamp, is_transit_note};

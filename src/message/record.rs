@@ -8,7 +8,7 @@
 
 use bytes::BufMut;
 
-use super::field::{Field, Value, split_counted, text_property};
+use super::field::{Field, Value, native, split_counted, text_property};
 use super::time::Millis;
 use crate::topic::{QueueAddress, Topic};
 
@@ -44,6 +44,25 @@ pub struct Class {
 }
 
 impl Class {
+    /// Above every priority that a message can have.
+    const INHERITED: Priority = Priority(10);
+
+    /// The class under which a queue keeps the messages that it has inherited from another member of
+    /// its cluster. They are older than its own, so they are delivered first.
+    pub fn inherited(self) -> Self {
+        Self { priority: Self::INHERITED, ..self }
+    }
+
+    pub fn is_inherited(self) -> bool {
+        self.priority == Self::INHERITED
+    }
+
+    /// Reads the class of a queue's entry. Unlike a message's, it may be an inherited one.
+    pub fn from_stored_code(code: u32) -> Option<Self> {
+        let inherited = Self { priority: Self::INHERITED, persistent: code & 1 == 1 };
+        Self::from_code(code).or((code == u32::from(inherited.code())).then_some(inherited))
+    }
+
     /// The class as five bits, as it is stored and sent.
     pub fn code(self) -> u8 {
         self.priority.0 << 1 | u8::from(self.persistent)
@@ -199,6 +218,10 @@ impl<'a> Message<'a> {
     /// The name of the message's group, in UTF-8, if it has one.
     pub fn group(&self) -> Option<&'a [u8]> {
         text_property(self.fields, GROUP_PROPERTY).filter(|name| !name.is_empty())
+    }
+
+    pub(super) fn native(&self, number: u8) -> Option<&'a [u8]> {
+        native(self.fields, number)
     }
 
     /// As [`MessageDraft::size`].

@@ -11,6 +11,7 @@
 //! |---|---|
 //! | `driver` | Sockets, timers and the handshake |
 //! | `lanes` | Carries messages to another router, exactly once and in order |
+//! | `hubs` | Lets a hub keep the messages for a router that is away |
 //! | `retained` | Copies retained values between routers |
 //! | `announcements` | Tells other routers what this one's subscriptions want |
 //! | `routing` | Chooses a path to each router |
@@ -23,6 +24,7 @@
 mod announcements;
 mod driver;
 mod error;
+mod hubs;
 mod ids;
 mod lanes;
 mod link;
@@ -41,6 +43,7 @@ use std::time::Duration;
 
 pub use driver::{ConnectorProblem, ConnectorStatus, Links};
 pub use error::LinkError;
+pub use hubs::Deposits;
 pub use ids::{LinkId, Peer, Route};
 pub use link::{Arrival, Framing, LinkStatus, Reassembly};
 
@@ -77,12 +80,14 @@ pub struct Network {
     signals: Arc<Signals>,
     /// Raises [`Signal::BrokerEvents`].
     events_waker: Waker,
+    /// Raises [`Signal::Cluster`].
+    cluster_waker: Waker,
     next_link: u64,
 }
 
 impl Network {
     /// `run` is a random number that tells this run of the router from every other.
-    pub fn new(broker: Arc<Broker>, run: u64) -> Self {
+    pub fn new(broker: Arc<Broker>, run: u64) -> Result<Self, StoreError> {
         let me = Peer {
             name: broker.config().name.clone(),
             incarnation: broker.store().incarnation(),
@@ -90,21 +95,24 @@ impl Network {
         };
         let signals = Arc::new(Signals::default());
         let events_waker = signals.waker(Signal::BrokerEvents);
+        let cluster_waker = signals.waker(Signal::Cluster);
         events_waker.wake_by_ref();
-        Self {
+        cluster_waker.wake_by_ref();
+        Ok(Self {
             neighbours: Neighbours { me, links: BTreeMap::new() },
             routes: BTreeMap::new(),
             outages: Outages::recover(broker.store().clone()),
             announcement_sender: Default::default(),
             announcement_receiver: Default::default(),
             retained: Default::default(),
-            lane_senders: Default::default(),
+            lane_senders: LaneSenders::recover(broker.clone())?,
             lane_receivers: Default::default(),
             broker,
             signals,
             events_waker,
+            cluster_waker,
             next_link: 0,
-        }
+        })
     }
 
     pub fn me(&self) -> &Peer {
@@ -119,6 +127,11 @@ impl Network {
     /// its route was lost, so call this at every tick.
     pub fn outages(&mut self, now: Millis) -> &BTreeMap<RouterName, Millis> {
         self.outages.date(now)
+    }
+
+    /// The hubs that this router has stored messages at, by the messages' destination.
+    pub fn deposits(&self) -> &BTreeMap<RouterName, Deposits> {
+        self.lane_senders.ways.deposits()
     }
 
     pub fn links(&self) -> Vec<LinkStatus> {
@@ -231,6 +244,10 @@ impl Network {
             return Ok(());
         }
         let return_path = wire::return_path(&routed)?;
+        // A report must count the lanes that were made a moment ago.
+        if matches!(routed.kind, Some(routed::Kind::HubQuery(_))) {
+            self.take_pending_events();
+        }
         let route =
             self.routes.get(&return_path.peer.name).filter(|route| route.peer == return_path.peer);
         match (routed.kind, route) {
@@ -238,7 +255,7 @@ impl Network {
                 self.lane_receivers.receive(
                     return_path,
                     data,
-                    &self.broker,
+                    (&self.broker, &self.routes),
                     &self.signals,
                     &mut self.neighbours,
                 )?;
@@ -255,12 +272,34 @@ impl Network {
                 if announcement.base.is_none() {
                     self.retained.restart(route, &self.broker, &mut self.neighbours);
                 }
-                self.announcement_receiver.receive(
-                    route,
-                    announcement,
-                    &self.broker,
-                    &mut self.neighbours,
-                )?;
+                let (broker, neighbours) = (&self.broker, &mut self.neighbours);
+                if self.announcement_receiver.receive(route, announcement, broker, neighbours)? {
+                    broker.cluster.refresh();
+                    self.announcement_sender.review_membership(route, broker, neighbours);
+                    self.lane_senders.reroute(&route.peer.name, &self.routes, neighbours);
+                    self.lane_senders.ways.query(route, neighbours);
+                }
+            }
+            (Some(routed::Kind::Progress(progress)), Some(route)) => {
+                self.broker.cluster.receive_progress(&route.peer.name, progress)
+            }
+            (Some(routed::Kind::Demands(demands)), Some(route)) => {
+                self.broker.cluster.receive_demands(&route.peer.name, demands)
+            }
+            (Some(routed::Kind::HubQuery(query)), _) => {
+                let holdings = self.lane_senders.holdings(&return_path.peer);
+                let report =
+                    hubs::report(&return_path, query, holdings, &self.routes, &self.broker)?;
+                self.neighbours.send(
+                    &return_path.peer,
+                    &return_path.path,
+                    routed::Kind::HubReport(report),
+                );
+            }
+            (Some(routed::Kind::HubReport(report)), Some(route)) => {
+                for router in self.lane_senders.ways.receive(route, report, &mut self.neighbours)? {
+                    self.lane_senders.reroute(&router, &self.routes, &mut self.neighbours);
+                }
             }
             (Some(routed::Kind::RetainedWant(want)), Some(route)) => {
                 self.retained.receive_request(route, want, &self.broker, &mut self.neighbours)?
@@ -303,11 +342,27 @@ impl Network {
         for signal in signals {
             match signal {
                 Signal::BrokerEvents => self.take_broker_events(),
+                Signal::Cluster => self.run_cluster(),
                 Signal::Sender(lane) => self.lane_senders.schedule(lane, &mut self.neighbours),
                 Signal::Receiver(lane) => self.lane_receivers.resume(&lane, &mut self.neighbours),
             }
         }
         busy
+    }
+
+    fn run_cluster(&mut self) {
+        for (router, frame) in self.broker.cluster.run(&self.cluster_waker) {
+            if let Some(route) = self.routes.get(&router) {
+                self.neighbours.send(&route.peer, &route.path, frame);
+            }
+        }
+    }
+
+    /// Takes the broker's events now, if it has raised the signal for them.
+    fn take_pending_events(&mut self) {
+        if self.signals.remove(&Signal::BrokerEvents) {
+            self.take_broker_events();
+        }
     }
 
     fn take_broker_events(&mut self) {
@@ -321,14 +376,11 @@ impl Network {
         for router in known.iter().filter(|router| !self.routes.contains_key(*router)) {
             self.outages.begin(router);
         }
+        if changes.reconfigured {
+            self.lane_senders.reroute_all(&self.routes, &mut self.neighbours);
+        }
         for lane in changes.lanes.drain(..) {
-            self.lane_senders.add(
-                lane,
-                &self.routes,
-                &self.broker,
-                &self.signals,
-                &mut self.neighbours,
-            );
+            self.lane_senders.add(lane, &self.routes, &self.signals, &mut self.neighbours);
         }
         if changes.retained {
             self.retained.answer_waiting(&self.routes, &self.broker, &mut self.neighbours);
@@ -357,17 +409,17 @@ impl Network {
         self.announcement_sender.tick(&self.routes, &mut self.neighbours);
         self.announcement_receiver.tick();
         self.retained.tick(&self.routes, &self.broker, &mut self.neighbours);
-        self.lane_senders.tick(&mut self.neighbours);
+        self.lane_senders.tick(&self.routes, &mut self.neighbours);
         self.lane_receivers.tick();
+        self.broker.cluster.tick();
+        self.cluster_waker.wake_by_ref();
     }
 
     /// Chooses and advertises routes again, and tells each part about the routes that have changed.
     fn choose_routes(&mut self) {
         // Take the broker's events first. A new route gets a full announcement, and one that lacked
         // a durable made a moment ago would withdraw that durable's interest.
-        if self.signals.remove(&Signal::BrokerEvents) {
-            self.take_broker_events();
-        }
+        self.take_pending_events();
         let settings = &self.broker.config().routing;
         let chosen = routing::choose(&self.neighbours, &self.routes, settings);
         routing::advertise(&mut self.neighbours, settings);
@@ -377,7 +429,7 @@ impl Network {
             self.outages.begin(name);
             self.announcement_sender.forget(name);
             self.announcement_receiver.forget(name, "the route to it was lost", &self.broker);
-            self.lane_senders.reroute(name, None, &mut self.neighbours);
+            self.lane_senders.reroute(name, &self.routes, &mut self.neighbours);
         }
         for (name, route) in
             self.routes.iter().filter(|(name, route)| before.get(*name) != Some(route))
@@ -390,7 +442,11 @@ impl Network {
             self.announcement_sender.send_full(route, &self.broker, &mut self.neighbours);
             self.announcement_receiver.request_full_unless_known(route, &mut self.neighbours);
             self.retained.restart(route, &self.broker, &mut self.neighbours);
-            self.lane_senders.reroute(name, Some(route), &mut self.neighbours);
+            self.lane_senders.reroute(name, &self.routes, &mut self.neighbours);
+        }
+        if before != self.routes {
+            self.broker.cluster.refresh();
+            self.cluster_waker.wake_by_ref();
         }
     }
 
@@ -399,12 +455,15 @@ impl Network {
     pub fn forget_router(&mut self, router: &RouterName) -> Result<Option<Ticket>, StoreError> {
         let marks: Vec<Key> = self.lane_receivers.forget(router, &self.broker)?;
         self.outages.end(router);
-        let had_marks = !marks.is_empty();
+        let had_records = self.lane_senders.ways.forget(router) || !marks.is_empty();
+        self.lane_senders.reroute_all(&self.routes, &mut self.neighbours);
+        let was_known = self.broker.remote.forget(router).is_some();
+        self.broker.cluster.forget(router);
         let ticket = self
             .broker
             .store()
             .journal()
             .submit(marks.into_iter().map(Mutation::Delete), Urgency::Immediate);
-        Ok(self.broker.remote.forget(router).or(had_marks.then_some(ticket)))
+        Ok((was_known || had_records).then_some(ticket))
     }
 }

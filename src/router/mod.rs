@@ -116,7 +116,9 @@ impl Router {
         let (accepting, _descriptors) = (tasks.child(), StoreReserve::take());
         tasks.spawn(crate::memory::trim_heap_periodically());
         let (listeners, endpoints) = listen(&settings, &accepting).await?;
-        let serving = Arc::new(Serving::start(broker, &settings, None, tasks.separate()));
+        let serving = Arc::new(
+            Serving::start(broker, &settings, None, tasks.separate()).map_err(&store_error)?,
+        );
         for (service, mut incoming) in listeners {
             let serving = serving.clone();
             accepting.spawn(async move {

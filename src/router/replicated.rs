@@ -128,7 +128,7 @@ impl Replicated {
             &self.settings,
             Some(self.instance.clone()),
             self.tasks.separate(),
-        );
+        )?;
         self.serving.send_replace(Some(Arc::new(serving)));
         Ok(())
     }

@@ -15,6 +15,7 @@ use crate::network::{Links, Network};
 use crate::protocol::{amqp, grpc, mqtt, smqp};
 use crate::replica::Instance;
 use crate::store::StoreError;
+use crate::store::StoreError;
 use crate::tasks::Tasks;
 use crate::transport::listen::{Accepted, Incoming};
 
@@ -39,9 +40,9 @@ impl Serving {
         settings: &Arc<Settings>,
         instance: Option<Arc<Instance>>,
         tasks: Tasks,
-    ) -> Self {
+    ) -> Result<Self, StoreError> {
         let config = broker.config();
-        let links = Links::start(Network::new(broker.clone(), rand::random()), &tasks);
+        let links = Links::start(Network::new(broker.clone(), rand::random())?, &tasks);
         links.set_connectors(&config.routing.connectors);
         let admin = Admin::start(broker.clone(), links.clone(), settings.clone(), instance, &tasks);
         let serve = |(service, _)| {
@@ -66,7 +67,7 @@ impl Serving {
         };
         let handlers = Service::all(&config).map(serve).collect();
         tasks.spawn(run_upkeep(broker.clone()));
-        Self { broker, admin, handlers, tasks }
+        Ok(Self { broker, admin, handlers, tasks })
     }
 
     /// Hands a connection to its protocol. If serving has stopped, the connection is returned.

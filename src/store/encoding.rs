@@ -141,7 +141,7 @@ impl MutationRecord {
     /// Returns `None` for a record that this version does not understand.
     fn into_mutation(mut self) -> Option<Mutation> {
         let (queue, class, seq) =
-            (QueueId(self.queue), Class::from_code(self.class)?, Seq(self.seq));
+            (QueueId(self.queue), Class::from_stored_code(self.class)?, Seq(self.seq));
         Some(match Kind::try_from(self.kind).ok()? {
             Kind::Put => Mutation::Put(Key(self.key), self.value),
             Kind::Delete => Mutation::Delete(Key(self.key)),
@@ -182,7 +182,7 @@ impl MutationRecord {
                 let in_doubt = self
                     .in_doubt
                     .into_iter()
-                    .map(|(code, count)| Some((Class::from_code(code)?, count)));
+                    .map(|(code, count)| Some((Class::from_stored_code(code)?, count)));
                 Mutation::Detach(queue, in_doubt.collect::<Option<_>>()?)
             }
             Kind::Collect => Mutation::Collect,

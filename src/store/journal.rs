@@ -29,6 +29,13 @@ const LINGER: Duration = Duration::from_millis(5);
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Ticket(u64);
 
+impl Ticket {
+    /// The ticket as a number that rises with it, for keeping in an atomic.
+    pub fn position(self) -> u64 {
+        self.0
+    }
+}
+
 /// How soon a change has to be synced.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Urgency {
@@ -53,17 +60,38 @@ pub struct Group {
     bytes: usize,
     /// One of the changes is [`Urgency::Immediate`].
     is_urgent: bool,
+    /// It takes no more changes, whatever its size.
+    is_sealed: bool,
 }
 
 #[derive(Default)]
 struct State {
-    /// The groups that wait to be committed. All but the last are full.
+    /// The groups that wait to be committed. All but the last are full or sealed.
     staged: VecDeque<Group>,
     /// The last ticket that was given out.
     last: Ticket,
     closed: bool,
     failure: Option<StoreError>,
     waiting: Vec<(Ticket, Waker)>,
+    /// How many [`Atomic`] sections are open. The last group is neither taken nor ended meanwhile.
+    open_sections: usize,
+    /// A section has kept the last group from being taken.
+    is_overdue: bool,
+}
+
+/// While this exists, all changes join one group. So a crash keeps all of them or none.
+pub struct Atomic<'a>(&'a Journal);
+
+impl Drop for Atomic<'_> {
+    fn drop(&mut self) {
+        let state = &mut *self.0.state.lock();
+        state.open_sections -= 1;
+        if state.open_sections == 0 && std::mem::take(&mut state.is_overdue) {
+            // Otherwise the next section could begin before the writer has woken.
+            state.staged.back_mut().into_iter().for_each(|group| group.is_sealed = true);
+            self.0.work.notify_one();
+        }
+    }
 }
 
 /// Puts all changes to one store in order, and tells their callers when they are committed.
@@ -115,6 +143,13 @@ impl Journal {
         self.stage(mutations, Urgency::Immediate, Some(Box::new(callback)))
     }
 
+    /// Begins a section in which several parts can each submit their changes, and have them
+    /// committed as one. Nothing is committed meanwhile, so it must be short and must not wait.
+    pub fn atomic(&self) -> Atomic<'_> {
+        self.state.lock().open_sections += 1;
+        Atomic(self)
+    }
+
     fn stage(
         &self,
         mutations: impl IntoIterator<Item = Mutation>,
@@ -127,7 +162,10 @@ impl Journal {
         if state.closed {
             return ticket;
         }
-        let open = state.staged.pop_back_if(|group| group.bytes < FULL_GROUP_BYTES);
+        let in_section = state.open_sections > 0;
+        let open = state.staged.pop_back_if(|group| {
+            !group.is_sealed && (in_section || group.bytes < FULL_GROUP_BYTES)
+        });
         let first_in_group = open.is_none();
         let group = state.staged.push_back_mut(open.unwrap_or_default());
         let start = group.mutations.len();
@@ -189,7 +227,7 @@ impl Journal {
     /// Ready while little enough is staged for a publisher to add more.
     pub fn poll_room(&self, waker: &Waker) -> Poll<()> {
         let mut state = self.state.lock();
-        if state.staged.front().is_none_or(|group| group.bytes < MAX_STAGED_BYTES) {
+        if state.staged.iter().all(|group| group.bytes < MAX_STAGED_BYTES) {
             return Poll::Ready(());
         }
         state.wait_for(Ticket::default(), waker);
@@ -208,7 +246,13 @@ impl Journal {
     /// Takes the oldest staged group without waiting. The caller must pass it to
     /// [`Self::complete`].
     pub fn take_group(&self) -> Option<Group> {
-        let mut state = self.state.lock();
+        self.take_first(self.state.lock())
+    }
+
+    fn take_first(&self, mut state: parking_lot::MutexGuard<'_, State>) -> Option<Group> {
+        if state.must_wait_for_section() {
+            return None;
+        }
         let mut group = state.staged.pop_front()?;
         group.next_seq = self.take_seqs(0);
         if group.bytes >= MAX_STAGED_BYTES {
@@ -226,8 +270,8 @@ impl Journal {
             !state.closed && state.staged.front().is_some_and(|group| !group.is_urgent)
         };
         self.work.wait_while_for(&mut state, lingers, LINGER);
-        drop(state);
-        self.take_group()
+        self.work.wait_while(&mut state, State::must_wait_for_section);
+        self.take_first(state)
     }
 
     /// Reports the outcome of committing a group. Groups must be completed in the order in which
@@ -271,6 +315,15 @@ impl Journal {
 }
 
 impl State {
+    /// Whether an open section may still add to the first group. If so, the section's end wakes the
+    /// writer.
+    fn must_wait_for_section(&mut self) -> bool {
+        let is_open = self.staged.len() == 1 && !self.staged[0].is_sealed;
+        let must_wait = self.open_sections > 0 && is_open;
+        self.is_overdue |= must_wait;
+        must_wait
+    }
+
     fn wait_for(&mut self, ticket: Ticket, waker: &Waker) {
         // A task polls again whenever anything wakes it, so it has often registered for this ticket
         // a moment ago.

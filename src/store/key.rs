@@ -59,6 +59,10 @@ pub enum Space {
     XaBranch = 52,
     /// The keys of requests that their client may repeat.
     Resend = 53,
+    /// The state of a session or a durable that is moving between the members of a cluster.
+    Cluster = 54,
+    /// The hub that may hold this router's messages for another.
+    Hub = 55,
     /// An instance's Raft state. The records of this kind and all later kinds belong to one
     /// instance, and are not replicated.
     Member = 64,
@@ -90,6 +94,11 @@ impl Key {
 
     pub fn text(self, text: &str) -> Self {
         self.raw(&(text.len() as u32).to_be_bytes()).raw(text.as_bytes())
+    }
+
+    /// Appends parts that were cut from the end of another key.
+    pub fn with_suffix(self, suffix: &[u8]) -> Self {
+        self.raw(suffix)
     }
 
     pub fn as_bytes(&self) -> &[u8] {
@@ -194,7 +203,7 @@ impl Key {
     }
 
     fn entry_id_at(&self, offset: usize) -> Result<EntryId, StoreError> {
-        let class = self.0.get(offset + 8).and_then(|&code| Class::from_code(code.into()));
+        let class = self.0.get(offset + 8).and_then(|&code| Class::from_stored_code(code.into()));
         Ok(EntryId {
             queue: QueueId(self.number_at(offset)?),
             class: class.ok_or_else(|| self.malformed())?,

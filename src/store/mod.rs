@@ -269,6 +269,11 @@ impl Store {
         self.engine.records(keys, limit)
     }
 
+    /// All the records in `keys`, as they are stored.
+    pub fn encoded_records(&self, keys: Range<Key>) -> Result<Vec<(Key, Bytes)>, StoreError> {
+        self.engine.scan(keys, usize::MAX)
+    }
+
     /// Every queue's definition and totals. No message is read.
     pub fn queues<D: prost::Message + Default>(&self) -> Result<Vec<StoredQueue<D>>, StoreError> {
         let definitions = self.records(Key::new(Space::Queue).prefix_range(), usize::MAX)?;

@@ -85,7 +85,7 @@ impl QueueState {
 
 impl SubqueueState {
     pub fn backlog(&self) -> Result<Backlog, StoreError> {
-        let class = Class::from_code(self.class);
+        let class = Class::from_stored_code(self.class);
         Ok(Backlog {
             class: class
                 .ok_or_else(|| StoreError::Damaged("a queue has an unknown class".into()))?,

@@ -36,6 +36,12 @@ impl<'a> QueueAddress<'a> {
         format!("{TEMPORARY}{random:032x}")
     }
 
+    /// Whether the name is kept for the lanes that routers use among themselves. No queue has it,
+    /// and no client can send to it.
+    pub fn is_reserved(self) -> bool {
+        self.name.starts_with('$')
+    }
+
     pub fn is_temporary(self) -> bool {
         self.name.starts_with(TEMPORARY)
     }

@@ -191,7 +191,7 @@ impl Router {
         self.running = Some(Running {
             watcher: plan.routers[self.index].watches.map(watch),
             known_watchers: BTreeMap::new(),
-            network: Network::new(broker.clone(), random.random()),
+            network: Network::new(broker.clone(), random.random()).unwrap(),
             broker,
             producer,
             acks,

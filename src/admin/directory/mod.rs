@@ -48,6 +48,7 @@ impl NameDirectory {
         if queue.router.is_some()
             || self.named_queues.get(target).is_ok()
             || config.queues.composites.contains_key(target)
+            || config.queues.clustered.contains_key(target)
         {
             let routers = vec![queue.router.unwrap_or(config.name.as_str()).into()];
             return api::Name { name: name.into(), topic: target.into(), is_queue: true, routers };
@@ -81,7 +82,7 @@ impl NameDirectory {
             .iter()
             .map(|(queue, _)| queue.name())
             .filter(|name| name != DEAD_LETTER_QUEUE)
-            .chain(config.queues.composites.keys().cloned())
+            .chain(config.queues.composites.keys().chain(config.queues.clustered.keys()).cloned())
             .collect();
         self.topics()
             .into_iter()

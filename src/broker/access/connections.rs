@@ -9,6 +9,7 @@ use std::task::{Poll, Waker};
 use futures_util::task::AtomicWaker;
 use tokio::sync::oneshot;
 
+use super::login::LoginError;
 use crate::access::{ConnectionNumber, Identity};
 use crate::broker::lock::{Mutex, rank};
 use crate::message::Millis;
@@ -17,11 +18,13 @@ use crate::names::ClientId;
 /// How many events may wait for upkeep, which takes them several times a second.
 const MAX_EVENTS: usize = 65_536;
 
-/// An administrator has ended a connection. The client is shown this text.
+/// Why an administrator has ended a connection. The client is shown this text.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("disconnected by an administrator{}", .reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default())]
-pub struct Disconnected {
-    pub reason: Option<Arc<str>>,
+pub enum Disconnected {
+    #[error("disconnected by an administrator{}", .0.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default())]
+    ByAdministrator(Option<Arc<str>>),
+    #[error("{}", LoginError::Draining)]
+    Draining,
 }
 
 /// Tells a connection that an administrator has ended it.

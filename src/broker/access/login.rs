@@ -25,6 +25,8 @@ pub enum LoginError {
     Busy,
     #[error("the user has reached max-connections")]
     TooManyConnections,
+    #[error("the router is draining; use another router of its cluster")]
+    Draining,
 }
 
 /// Counts as one of its user's connections until it and all its clones are dropped.
@@ -78,6 +80,7 @@ pub struct Logins {
     config: Arc<CurrentConfig>,
     authorizer: Arc<Authorizer>,
     checker: Checker,
+    is_draining: AtomicBool,
     /// By user. The number of clones of the slot is the number of the user's connections.
     slots: Mutex<HashMap<Box<str>, ConnectionSlot>, { rank::LEAF }>,
     client_ids: Mutex<HashMap<ClientId, Weak<IdInUse>>, { rank::LEAF }>,
@@ -85,8 +88,17 @@ pub struct Logins {
 
 impl Logins {
     pub(in crate::broker) fn new(config: Arc<CurrentConfig>, authorizer: Arc<Authorizer>) -> Self {
-        let (checker, slots, client_ids) = Default::default();
-        Self { config, authorizer, checker, slots, client_ids }
+        let (checker, is_draining, slots, client_ids) = Default::default();
+        Self { config, authorizer, checker, is_draining, slots, client_ids }
+    }
+
+    /// While the router drains, no client can log in. An administrator still can.
+    pub(in crate::broker) fn set_draining(&self, is_draining: bool) {
+        self.is_draining.store(is_draining, Ordering::Relaxed);
+    }
+
+    fn refuse_if_draining(&self) -> Result<(), LoginError> {
+        if self.is_draining.load(Ordering::Relaxed) { Err(LoginError::Draining) } else { Ok(()) }
     }
 
     /// Logs a client in. `claim` is who the client says it is; its user is empty if it names none.
@@ -95,6 +107,7 @@ impl Logins {
         claim: Identity,
         password: Option<&[u8]>,
     ) -> Result<Identity, LoginError> {
+        self.refuse_if_draining()?;
         let config = self.config.get();
         if !config.auth.enabled {
             return Ok(claim);
@@ -109,6 +122,7 @@ impl Logins {
         claim: Identity,
         is_sent: impl Fn(&str) -> bool,
     ) -> Result<Identity, LoginError> {
+        self.refuse_if_draining()?;
         let auth = &self.config.get().auth;
         if !auth.enabled {
             return Ok(claim);

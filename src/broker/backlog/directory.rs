@@ -13,7 +13,7 @@ use crate::config::{QueuePersistence, check_queue_name};
 use crate::names::{DEAD_LETTER_QUEUE, RouterName};
 use crate::store::QueueId;
 use crate::text::excerpt;
-use crate::topic::{QueueAddress, TopicBuf};
+use crate::topic::{LaneRoot, QueueAddress, TopicBuf};
 
 const LANE_PREFIX: &str = "rt$";
 
@@ -149,7 +149,9 @@ impl Directory {
         let mut queues = self.pipeline.routes.queues.all();
         queues.retain(|queue| {
             matches!(queue.kind(), QueueKind::Lane { router, root: own }
-                if router.as_str() == to && root.is_none_or(|root| *root == **own))
+                if router.as_str() == to
+                    && !LaneRoot::is_of_cluster(own)
+                    && root.is_none_or(|root| LaneRoot::parse(own).is_some_and(|own| own.root == root)))
         });
         match root {
             _ if !queues.is_empty() => Ok(Backlog { queues }),

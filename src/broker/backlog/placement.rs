@@ -12,7 +12,7 @@ use super::error::Obstacle;
 use crate::access::Rules;
 use crate::broker::publish::{DirectCommit, Pipeline};
 use crate::broker::queue::{HardLimit, Queue, QueueKind};
-use crate::message::{Class, Field, Message, MessageDraft, Millis, Relay};
+use crate::message::{Class, Field, Message, MessageDraft, Millis, Relay, is_transit_note};
 use crate::names::RouterName;
 use crate::store::{Mutation, QueueId, Ticket};
 use crate::topic::{QueueAddress, Topic, TopicBuf};
@@ -173,6 +173,9 @@ impl<'a> Placement<'a> {
         expiry: Millis,
     ) {
         let mut fields = Cow::from(fields);
+        if fields.iter().any(is_transit_note) {
+            fields.to_mut().retain(|field| !is_transit_note(field));
+        }
         let topic = slot.address.as_ref().map_or(message.topic(), TopicBuf::as_topic);
         if slot.queue.is_lane() {
             let is_misplaced = |field: &Field<'_>| match field {

@@ -16,23 +16,25 @@ use crate::broker::access::{
     ClientIdClaim, ClientIdUse, ClientRegistration, ConnectedClients, ConnectionSlot,
     DeliveryCheck, LoginError, Logins, RequiredRight,
 };
+use crate::broker::cluster::{Cluster, Lookup, LookupError};
 use crate::broker::directory::Directory;
 use crate::broker::drops::DropReason;
 use crate::broker::error::BrokerError;
 use crate::broker::publish::{DeadLetterReason, Pipeline, PublicationBuilder, Publisher};
 use crate::broker::queue::{HeldDeliveries, NamedQueues, ReadMode};
 use crate::broker::subscriptions::{
-    KnownRouters, SessionError, SessionRequest, Sharing, SubscriptionSpec, Subscriptions,
+    KnownRouters, Resumable, SessionError, SessionRequest, Sharing, SubscriptionSpec, Subscriptions,
 };
 use crate::config::Config;
 use crate::message::{Millis, Now};
 use crate::names::{BadName, ClientId, DurableName};
 use crate::selector::Selector;
 use crate::store::Ticket;
-use crate::topic::QueueAddress;
+use crate::topic::{QueueAddress, parse_share};
 
 /// What clients can do. Each call checks the client's rights, so a protocol checks none.
 pub struct ClientApi {
+    pub(in crate::broker) cluster: Arc<Cluster>,
     pub(in crate::broker) pipeline: Arc<Pipeline>,
     pub(in crate::broker) logins: Arc<Logins>,
     pub(in crate::broker) connections: Arc<ConnectedClients>,
@@ -169,7 +171,9 @@ impl ClientApi {
     pub fn is_reachable(&self, address: QueueAddress<'_>) -> bool {
         match address.seen_from(self.config().name.as_str()).router {
             None => self.has_queue(address.name),
-            Some(router) => self.pipeline.routes.remote.known(router).is_some(),
+            Some(router) => {
+                !address.is_reserved() && self.pipeline.routes.remote.known(router).is_some()
+            }
         }
     }
 }
@@ -180,6 +184,12 @@ impl ClientApi {
         &self.pipeline.subscriptions
     }
 
+    /// In a cluster, the subscriber's ticket then also waits until the other members know of it.
+    fn announced(&self, mut subscriber: Subscriber) -> Subscriber {
+        subscriber.ticket = self.cluster.confirm(subscriber.ticket);
+        subscriber
+    }
+
     /// Starts a non-durable.
     pub fn subscribe(
         &self,
@@ -188,7 +198,8 @@ impl ClientApi {
     ) -> Result<Subscriber, Refused> {
         let non_durables = &self.subscriptions().non_durables;
         let check = non_durables.authorize(who.into(), &spec)?;
-        Ok(Subscriber::of_non_durable(non_durables.start(spec, check), self.subscriptions(), None))
+        let consumer = non_durables.start(spec, check);
+        Ok(self.announced(Subscriber::of_non_durable(consumer, self.subscriptions(), None)))
     }
 
     /// Starts or joins a non-durable whose messages are shared out among its consumers.
@@ -201,7 +212,29 @@ impl ClientApi {
         let non_durables = &self.subscriptions().non_durables;
         let check = non_durables.authorize(who, &spec)?;
         let consumer = non_durables.join(&name, spec, check)?;
-        Ok(Subscriber::of_non_durable(consumer, self.subscriptions(), Some(name)))
+        Ok(self.announced(Subscriber::of_non_durable(consumer, self.subscriptions(), Some(name))))
+    }
+
+    fn resumable(&self, durable: &DurableName) -> Resumable {
+        Resumable::Durable(self.subscriptions().durables.resolve(durable))
+    }
+
+    /// In a cluster, brings one of the client's durables to this router from any other member. That
+    /// must be ready before the durable is opened as unshared, resumed or deleted. The caller keeps
+    /// `lookup` between the calls, and drops it once it has done so.
+    pub fn poll_durable(
+        &self,
+        lookup: &mut Option<Lookup>,
+        who: &Identity,
+        name: &DurableName,
+        waker: &Waker,
+    ) -> Poll<Result<(), BrokerError>> {
+        self.cluster.poll_lookup(lookup, || self.resumable(name), (who, false), waker).map_err(
+            |error| match error {
+                LookupError::NotAuthorized => Refused::NotAuthorized.into(),
+                LookupError::Superseded => BrokerError::has_other_consumers(name),
+            },
+        )
     }
 
     /// Opens one of the client's durables.
@@ -216,8 +249,10 @@ impl ClientApi {
         spec: Option<SubscriptionSpec>,
         sharing: Sharing,
     ) -> Result<Subscriber, BrokerError> {
-        let consumer = self.subscriptions().durables.open(&who.into(), &name, spec, sharing)?;
-        Ok(Subscriber::of_queue(consumer, &self.commits.0))
+        let opening = self.cluster.opening(|| self.resumable(&name), false, None);
+        let consumer =
+            self.subscriptions().durables.open(&who.into(), &name, spec, sharing, opening)?;
+        Ok(self.announced(Subscriber::of_queue(consumer, &self.commits.0)))
     }
 
     /// Fails if the durable has a consumer that a new one would take it over from.
@@ -247,12 +282,13 @@ impl ClientApi {
         own_consumers: usize,
     ) -> Result<Ticket, BrokerError> {
         self.subscriptions().durables.unsubscribe(who, name, |queue| {
-            let has_others = queue.stats().consumers > own_consumers;
+            let has_others = queue.stats().consumers > own_consumers || queue.has_forwarders();
             if has_others { Err(BrokerError::has_other_consumers(name)) } else { Ok(()) }
         })
     }
 
-    /// Reads a named queue of this router, beside any other consumers.
+    /// Reads a named queue of this router, beside any other consumers. With the name
+    /// `$share/GROUP/FILTER` it joins that shared subscription of MQTT instead.
     pub fn consume_queue(
         &self,
         who: Arc<Identity>,
@@ -260,6 +296,23 @@ impl ClientApi {
         selector: Option<Selector>,
         mode: ReadMode,
     ) -> Result<Subscriber, BrokerError> {
+        if let Some(share) = parse_share(name) {
+            let (group, pattern) =
+                share.map_err(|problem| BrokerError::Invalid(problem.to_string()))?;
+            if selector.is_some() || mode == ReadMode::Browse {
+                return Err(BrokerError::Invalid(
+                    "a consumer of $share can neither select nor browse".into(),
+                ));
+            }
+            let (subscriptions, client) = (self.subscriptions(), who.client.clone());
+            let consumer = subscriptions.sessions.join_group_alone(who, group.into(), pattern)?;
+            return Ok(self.announced(Subscriber::of_group(
+                consumer,
+                subscriptions,
+                client,
+                &self.commits.0,
+            )));
+        }
         let authorizer = &self.pipeline.routes.authorizer;
         let right = if mode == ReadMode::Browse { Rights::BROWSE } else { Rights::GET };
         let (rules, described) = (authorizer.rules(), || NamedQueues::describe(name));
@@ -273,7 +326,7 @@ impl ClientApi {
             let problem = format!("the {} can be read only on its own router", described());
             return Err(BrokerError::Invalid(problem));
         }
-        let (queue, _) = self.pipeline.routes.named_queues.get(address.name)?;
+        let queue = self.pipeline.routes.named_queues.get_for_consumer(address.name)?;
         let check = DeliveryCheck::new(who, RequiredRight::Queue(address.name.into(), right));
         Ok(Subscriber::of_queue(queue.join(selector, mode)?.with_check(check), &self.commits.0))
     }
@@ -287,20 +340,38 @@ impl ClientApi {
     }
 
     /// Resumes or starts a session. If another connection has it, that one is told to end, and
-    /// `waker` is woken when it has.
+    /// `waker` is woken when it has. The caller keeps `lookup` between the calls.
     pub fn poll_session(
         &self,
         request: SessionRequest,
+        lookup: &mut Option<Lookup>,
         now: Now,
         waker: &Waker,
     ) -> Poll<Result<Session, SessionError>> {
+        let (sessions, is_clean) = (&self.subscriptions().sessions, request.clean_start);
+        sessions.authorize_will(&request)?;
+        let name = || Resumable::Session(request.identity.client.clone());
+        ready!(self.cluster.poll_lookup(lookup, name, (&request.identity, is_clean), waker))
+            .map_err(|error| match error {
+                LookupError::NotAuthorized => Refused::NotAuthorized.into(),
+                LookupError::Superseded => SessionError::Superseded,
+            })?;
+        let opening = self.cluster.opening(name, is_clean, Some(now.wall));
         let identity = self.connections.numbered(Arc::unwrap_or_clone(request.identity));
         let request = SessionRequest { identity, ..request };
-        let mut opened = ready!(self.subscriptions().sessions.poll_open(request, now, waker))?;
+        let opened = ready!(sessions.poll_open(request, opening, now, waker));
+        *lookup = None;
+        let mut opened = opened?;
         // Nothing that the client says now may pass the will of its earlier connection.
         opened.ticket = opened.ticket.max(self.pipeline.publish_due_wills(now.wall));
         let registration = self.connections.register(opened.attachment.identity.clone(), now.wall);
         Poll::Ready(Ok(Session::new(self.pipeline.clone(), opened, registration, now)))
+    }
+
+    /// For a session that has got new filters under `ticket`: a ticket that also waits until the
+    /// other members of the cluster know of them.
+    pub fn confirm_filters(&self, ticket: Ticket) -> Ticket {
+        self.cluster.confirm(ticket)
     }
 
     /// Settles messages that their consumer turns down. From a named queue or a durable they become

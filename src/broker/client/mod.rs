@@ -11,6 +11,7 @@
 //! | Commit several things as one | A [`Transaction`] | Rolls it back |
 //! | Work in an XA branch | An [`Association`] | Rolls the branch back |
 //! | Have a repeated request recognised | A [`SendClaim`] | Keeps its keys for a day |
+//! | Bring a session or a durable to this router | A [`Lookup`] | Lets other members of the cluster claim it |
 //! | Receive replies | A [`Temporary`] queue or topic | Deletes it |
 //!
 //! A call that changes stored state returns a [`Ticket`]. The protocol must not confirm the change
@@ -47,6 +48,7 @@ pub use xa::{
 pub use super::access::{
     ClientIdClaim, ClientIdUse, ClientRegistration, ConnectionSlot, Disconnected, LoginError,
 };
+pub use super::cluster::Lookup;
 pub use super::directory::{Directory, NamedObject};
 pub use super::drops::DropReason;
 pub use super::error::{BrokerError, StorageError};

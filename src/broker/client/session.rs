@@ -1,6 +1,7 @@
 //! A connection's handle on its session.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::task::{Poll, Waker};
 
 use super::session_records::SessionRecords;
@@ -69,7 +70,14 @@ impl Session {
         SessionRecords { store, queue: queue.is_stored().then(|| queue.id()) }
     }
 
+    /// Whether the session has got filters from an older one on another member of the cluster, since
+    /// the last call of [`Self::filters`]. Their messages follow.
+    pub fn has_new_filters(&self) -> bool {
+        self.attachment.has_new_filters().load(Ordering::Acquire)
+    }
+
     pub fn filters(&self) -> Vec<SessionFilter> {
+        self.attachment.has_new_filters().store(false, Ordering::Release);
         self.sessions().filters(&self.attachment)
     }
 

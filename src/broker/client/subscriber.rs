@@ -5,14 +5,22 @@ use std::sync::Arc;
 
 use crate::broker::queue::Consumer;
 use crate::broker::subscriptions::Subscriptions;
-use crate::names::DurableName;
+use crate::names::{ClientId, DurableName};
 use crate::store::{Store, Ticket, Urgency};
+
+/// What a consumer has to leave when it is dropped.
+enum Membership {
+    /// A non-durable, with the name under which consumers share it.
+    NonDurable(Option<DurableName>),
+    /// An MQTT shared subscription, which it has joined under this id.
+    Group(ClientId),
+}
 
 /// A [`Consumer`] that a client holds. Dropping the last one of a non-durable ends that.
 pub struct Subscriber {
     consumer: Consumer,
-    /// For a non-durable: the part that owns it, and the name under which consumers share it.
-    non_durable: Option<(Arc<Subscriptions>, Option<DurableName>)>,
+    /// Set if the subscription ends with its last consumer.
+    membership: Option<(Arc<Subscriptions>, Membership)>,
     /// The client may be told that it is subscribed once this is committed.
     pub ticket: Ticket,
 }
@@ -25,7 +33,7 @@ impl Subscriber {
         } else {
             Ticket::default()
         };
-        Self { consumer, non_durable: None, ticket }
+        Self { consumer, membership: None, ticket }
     }
 
     pub(super) fn of_non_durable(
@@ -33,8 +41,19 @@ impl Subscriber {
         subscriptions: &Arc<Subscriptions>,
         shared_as: Option<DurableName>,
     ) -> Self {
-        let non_durable = Some((subscriptions.clone(), shared_as));
-        Self { consumer, non_durable, ticket: Ticket::default() }
+        let membership = Some((subscriptions.clone(), Membership::NonDurable(shared_as)));
+        Self { consumer, membership, ticket: Ticket::default() }
+    }
+
+    pub(super) fn of_group(
+        consumer: Consumer,
+        subscriptions: &Arc<Subscriptions>,
+        client: ClientId,
+        store: &Store,
+    ) -> Self {
+        let mut subscriber = Self::of_queue(consumer, store);
+        subscriber.membership = Some((subscriptions.clone(), Membership::Group(client)));
+        subscriber
     }
 }
 
@@ -48,8 +67,14 @@ impl Deref for Subscriber {
 
 impl Drop for Subscriber {
     fn drop(&mut self) {
-        if let Some((subscriptions, shared_as)) = &self.non_durable {
-            subscriptions.non_durables.leave(&self.consumer, shared_as.as_ref());
+        match &self.membership {
+            Some((subscriptions, Membership::NonDurable(shared_as))) => {
+                subscriptions.non_durables.leave(&self.consumer, shared_as.as_ref())
+            }
+            Some((subscriptions, Membership::Group(client))) => {
+                subscriptions.sessions.leave_group(&self.consumer, client)
+            }
+            None => {}
         }
     }
 }

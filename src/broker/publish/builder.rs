@@ -240,7 +240,7 @@ impl PublicationBuilder<'_> {
         let routes = &self.pipeline.routes;
         match address.seen_from(routes.config.get().name.as_str()).router {
             None => routes.named_queues.contains(address.name),
-            Some(router) => routes.remote.known(router).is_some(),
+            Some(router) => !address.is_reserved() && routes.remote.known(router).is_some(),
         }
     }
 

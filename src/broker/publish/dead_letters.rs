@@ -27,7 +27,9 @@ use crate::broker::drops::DropReason;
 use crate::broker::queue::{
     HeldDeliveries, NamedQueues, Queue, Queues, ReturnCause, SetAsideCause,
 };
-use crate::message::{Batch, DeadLetterMark, Field, Message, MessageDraft, Millis, Value};
+use crate::message::{
+    Batch, DeadLetterMark, Field, Message, MessageDraft, Millis, Value, is_transit_note,
+};
 use crate::store::Ticket;
 
 /// The property that says why a message is a dead letter. It is every dead letter's first.
@@ -66,7 +68,7 @@ fn write_dead_letter(writer: &mut PublicationWriter, message: &Message<'_>, note
     let mut fields: Vec<Field> = texts.into_iter().chain(numbers).collect();
     let mark = DeadLetterMark::new(fields.len() as u8);
     fields.push(mark.field());
-    fields.extend(message.fields());
+    fields.extend(message.fields().filter(|field| !is_transit_note(field)));
     let draft = MessageDraft { expiry: Millis::NEVER, ..message.draft_with_fields(&fields) };
     writer.push(message.topic().root(), &draft);
 }

@@ -9,7 +9,7 @@ use super::copies::Copies;
 use super::persistence::{class_in, converted};
 use super::publication::{Publication, Segment};
 use crate::broker::budget::BudgetedBatch;
-use crate::broker::queue::{HardLimit, OverflowRule, Queue};
+use crate::broker::queue::{Arrival, HardLimit, OverflowRule, Queue};
 use crate::message::{Class, Ranges, Seq};
 use crate::store::{Append, Journal, Key, Mutation, QueueId, Share, Ticket};
 
@@ -37,6 +37,7 @@ pub struct Enqueue {
     /// Non-persistent copies wait for the commit too. Otherwise they would pass persistent ones, or
     /// their messages are on disk until then and a crash would deliver them twice.
     pub waits_for_commit: bool,
+    pub arrival: Arrival,
     deferred: Vec<Deferred>,
     appended: u32,
     persistent: bool,
@@ -129,7 +130,7 @@ impl Enqueue {
         self.mutations.extend(with());
         journal.submit_then(self.mutations, move |first: Seq| {
             for Deferred { queue, class, offset, batch, rule } in self.deferred {
-                queue.push(class, first + offset, &batch);
+                queue.push(class, first + offset, &batch, self.arrival);
                 make_room(&queue, rule);
             }
         })

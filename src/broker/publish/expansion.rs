@@ -12,6 +12,7 @@ use super::duplicates::Digest;
 use super::persistence::{class_in, converted};
 use super::plan::{Plan, Role};
 use super::route::{Origin, RouteFinder};
+use crate::message::Stamp;
 use crate::names::ClientId;
 
 /// A larger batch is not stored in both persistences, since the two would not fit a Raft entry. All
@@ -22,6 +23,7 @@ pub fn expand<'a>(
     published: Vec<Plan<'a>>,
     finder: &RouteFinder,
     origin: &Origin,
+    stamp: Option<&Stamp>,
     cache: &PublishCache,
 ) -> Vec<Plan<'a>> {
     let rules = finder.authorizer.rules();
@@ -36,7 +38,7 @@ pub fn expand<'a>(
         add(plan, &mut plans);
         for (segment, sources) in copies {
             let routes = &mut cache.bound_routes.lock();
-            let mut plan = Plan::new(finder, Cow::Owned(segment), origin, routes);
+            let mut plan = Plan::new(finder, Cow::Owned(segment), origin, stamp, routes);
             (plan.role, plan.sources) = (Role::Bound, Some(sources));
             add(plan, &mut plans);
         }

@@ -7,7 +7,7 @@
 //! |---|---|---|
 //! | Route | `route.rs` | Finds the queues that a topic leads to, and whose owners may read it |
 //! | Authorise | `cache.rs`, `builder.rs` | Checks the publisher's rights and each message's size |
-//! | Plan | `plan.rs` | Applies selectors, to say which queue gets which messages |
+//! | Plan | `plan.rs`, `spread.rs` | Stamps the messages in a cluster, and applies selectors, to say which queue gets which messages |
 //! | Expand | `expansion.rs`, `composite.rs`, `persistence.rs` | Follows composite queues, and applies `persistence-mode` |
 //! | Screen | `screening.rs`, `duplicates/` | Leaves out duplicates, and refuses a message in all its plans or in none |
 //! | Admit | `admission.rs` | Applies the queues' limits: refuses messages, or drops copies |
@@ -20,6 +20,7 @@
 //! sends retained values, and `own_messages.rs` publishes wills and notifications. A scheduled
 //! message stops after it is authorised, and `release.rs` takes it through the rest when it is due.
 //! `direct.rs` puts the messages that an administrator moves into their queues.
+//! `handover.rs` does the same for a cluster and for a hub.
 //! `parts.rs` and `demand.rs` store, check and publish the sends of a large transaction.
 
 mod admission;
@@ -33,6 +34,7 @@ mod direct;
 mod duplicates;
 mod enqueue;
 mod expansion;
+mod handover;
 mod order;
 mod own_messages;
 mod parts;
@@ -45,6 +47,7 @@ mod release;
 mod replay;
 mod route;
 mod screening;
+mod spread;
 mod trace;
 
 pub use builder::PublicationBuilder;

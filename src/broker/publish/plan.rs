@@ -10,13 +10,13 @@ use std::time::Duration;
 use super::copies::{Copies, Handling};
 use super::duplicates::Digest;
 use super::publication::{DeadLetterReason, RefusalCode, Segment};
-use super::route::{Origin, Route, RouteFinder};
+use super::route::{Origin, Recipient, Route, RouteFinder};
 use crate::access::Refused;
 use crate::broker::drops::DropReason;
 use crate::broker::queue::{HardLimit, OverflowRule, Queue, RootPolicy};
 use crate::broker::subscriptions::{Root, Subscription};
 use crate::broker::topic_cache::TopicCache;
-use crate::message::{Batch, HeaderGroup, Ranges};
+use crate::message::{Batch, BatchBuilder, HeaderGroup, Message, Ranges, Reading, Stamp};
 use crate::store::QueueId;
 
 /// Counts messages since the router started.
@@ -111,6 +111,21 @@ pub struct Plan<'a> {
 /// The queues that get only some of the messages.
 type Selected = BTreeMap<(QueueId, HardLimit), (Arc<Queue>, Ranges)>;
 
+fn positions_for<'a>(selected: &'a mut Selected, recipient: &Recipient) -> &'a mut Ranges {
+    let entry = selected.entry((recipient.queue.id(), recipient.hard_limit));
+    &mut entry.or_insert_with(|| (recipient.queue.clone(), Ranges::default())).1
+}
+
+fn stamped(segment: &Segment, stamp: &Stamp) -> Segment {
+    let (batch, mut builder) = (&segment.batch, BatchBuilder::default());
+    builder.reserve(batch.tally().bytes as usize + batch.len() as usize * (stamp.size() + 4));
+    for headers in batch.header_groups(0..batch.len()) {
+        builder.push_with_note(&headers.first, headers.bodies().skip(1), stamp.field());
+    }
+    let batch = batch.budget().charge(builder.finish());
+    Segment { class: segment.class, batch, positions: segment.positions.clone() }
+}
+
 impl<'a> Plan<'a> {
     fn empty(segment: Cow<'a, Segment>, root_name: Cow<'a, str>) -> Self {
         Self {
@@ -136,12 +151,19 @@ impl<'a> Plan<'a> {
         }
     }
 
+    /// With a `stamp`, the copies of a topic's messages are given that.
     pub fn new(
         finder: &RouteFinder,
-        segment: Cow<'a, Segment>,
+        mut segment: Cow<'a, Segment>,
         origin: &Origin,
+        stamp: Option<&Stamp>,
         routes: &mut TopicCache<Arc<Route>>,
     ) -> Self {
+        if let (Some(stamp), Origin::Client(_)) = (stamp, origin)
+            && segment.batch.get(0).queue().is_none()
+        {
+            segment = Cow::Owned(stamped(&segment, stamp));
+        }
         let shared;
         let (batch, root_name): (&Batch, _) = match &segment {
             &Cow::Borrowed(segment) => {
@@ -165,7 +187,7 @@ impl<'a> Plan<'a> {
                 span.end = next.positions.end;
             }
             let route = finder.cached_route(routes, &mut plan.root, &first, origin);
-            plan.follow(&route, span, &mut selected);
+            plan.follow(finder, &route, span, &mut selected);
         }
         let selected = selected.into_iter().filter(|(_, (_, positions))| !positions.is_empty());
         plan.copies.extend(selected.map(|((_, hard_limit), (queue, positions))| {
@@ -174,7 +196,13 @@ impl<'a> Plan<'a> {
         plan
     }
 
-    fn follow(&mut self, route: &Route, span: Range<u32>, selected: &mut Selected) {
+    fn follow(
+        &mut self,
+        finder: &RouteFinder,
+        route: &Route,
+        span: Range<u32>,
+        selected: &mut Selected,
+    ) {
         let batch = &self.segment.batch;
         self.policy = route.policy;
         self.needs_expansion |= route.needs_expansion;
@@ -196,26 +224,43 @@ impl<'a> Plan<'a> {
                 .iter()
                 .map(|queue| (queue.clone(), DropReason::NotAuthorized, span.clone())),
         );
-        for recipient in &route.recipients {
+        if let Some(spread) = &route.spread {
+            return spread.divide(batch, span, &finder.turn, |index, range| {
+                positions_for(selected, &route.recipients[index]).insert(range)
+            });
+        }
+        let read = |message: &Message<'_>| {
+            let reading = route.has_gates.then(|| Stamp::read(message, finder.clocks.me));
+            reading.flatten().unwrap_or(Reading::UNSTAMPED)
+        };
+        let (mut weakest, mut strongest) = (Reading::UNSTAMPED, Reading::UNSTAMPED);
+        if route.has_gates {
+            strongest = Reading::UNKNOWN;
+            for reading in batch.header_groups(span.clone()).map(|headers| read(&headers.first)) {
+                (weakest, strongest) = (weakest.weakest(reading), strongest.strongest(reading));
+            }
+        }
+        for recipient in
+            route.recipients.iter().filter(|recipient| !recipient.takes_none(strongest))
+        {
+            let takes_all = recipient.takes_all(weakest);
             if let Some(reason) = recipient.misses(self.segment.class) {
                 self.missed.push((recipient.queue.clone(), reason, span.clone()));
                 continue;
             }
             let reported = recipient.reported.iter().filter(|_| !recipient.queue.has_consumers());
             self.arrivals.extend(reported.map(|subscription| (subscription.clone(), span.clone())));
-            if recipient.takes_all() && span == (0..batch.len()) {
+            if takes_all && span == (0..batch.len()) {
                 self.copies.push(Copies::new(recipient.queue.clone(), None, recipient.hard_limit));
                 continue;
             }
-            let (_, positions) = selected
-                .entry((recipient.queue.id(), recipient.hard_limit))
-                .or_insert_with(|| (recipient.queue.clone(), Ranges::default()));
-            if recipient.takes_all() {
+            let positions = positions_for(selected, recipient);
+            if takes_all {
                 positions.insert(span.clone());
             } else {
-                let taken = batch
-                    .header_groups(span.clone())
-                    .filter(|header_group| recipient.takes(&header_group.first));
+                let taken = batch.header_groups(span.clone()).filter(|header_group| {
+                    recipient.takes(&header_group.first, read(&header_group.first))
+                });
                 taken.for_each(|header_group| positions.insert(header_group.positions));
             }
         }

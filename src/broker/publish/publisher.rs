@@ -22,7 +22,7 @@ use crate::broker::drops::DropReason;
 use crate::broker::lock::{MutexGuard, rank};
 use crate::broker::queue::OverflowRule;
 use crate::broker::retained::LockedValues;
-use crate::message::{Batch, Millis};
+use crate::message::{Batch, Millis, Stamp};
 use crate::names::RouterName;
 use crate::store::{Mutation, Ticket};
 
@@ -46,6 +46,8 @@ pub struct Publisher {
 pub(super) struct Prepared<'a> {
     publication: &'a Publication,
     pub plans: Vec<Plan<'a>>,
+    /// Held until the copies are queued, so that the cluster can tell when that is so.
+    stamp: Option<Arc<Stamp>>,
     /// Held if the publication retains a message.
     retained: Option<LockedValues<'a>>,
     /// Held if a duplicate window covers any message that has an id.
@@ -196,7 +198,8 @@ impl Publisher {
         waker: Option<&Waker>,
     ) -> Poll<Prepared<'a>> {
         let retained = publication.retains.then(|| self.pipeline.retained.lock());
-        let mut plans = self.plan(publication);
+        let stamp = self.pipeline.routes.clocks.stamp();
+        let mut plans = self.plan(publication, stamp.as_deref());
         match waker {
             Some(waker) => ready!(self.poll_room(publication, &mut plans, waker)),
             None => plans.iter_mut().for_each(set_rules_without_waiting),
@@ -210,16 +213,25 @@ impl Publisher {
         let mut digests = plans.iter().flat_map(|plan| &plan.ids).flatten().copied().peekable();
         let ids = digests.peek().is_some().then(|| self.pipeline.accepted_ids.look_up(digests));
         let admission_lock = is_limited.then(|| self.pipeline.admission.lock());
-        Poll::Ready(Prepared { publication, plans, retained, ids, findings: None, admission_lock })
+        Poll::Ready(Prepared {
+            publication,
+            plans,
+            stamp,
+            retained,
+            ids,
+            findings: None,
+            admission_lock,
+        })
     }
 
-    fn plan<'a>(&self, publication: &'a Publication) -> Vec<Plan<'a>> {
+    fn plan<'a>(&self, publication: &'a Publication, stamp: Option<&Stamp>) -> Vec<Plan<'a>> {
         let (finder, mut routes) = (&self.pipeline.routes, self.cache.routes.lock());
-        let plan = |segment| Plan::new(finder, Cow::Borrowed(segment), &self.origin, &mut routes);
+        let plan =
+            |segment| Plan::new(finder, Cow::Borrowed(segment), &self.origin, stamp, &mut routes);
         let plans: Vec<Plan<'a>> = publication.segments.iter().map(plan).collect();
         drop(routes);
         match plans.iter().any(|plan| plan.needs_expansion) {
-            true => expand(plans, finder, &self.origin, &self.cache),
+            true => expand(plans, finder, &self.origin, stamp, &self.cache),
             false => plans,
         }
     }
@@ -270,7 +282,7 @@ impl Publisher {
         with: impl FnOnce(&[Refusal]) -> Vec<Mutation>,
     ) -> Receipt {
         self.screen(&mut prepared, source);
-        let Prepared { publication, plans, mut retained, mut ids, findings, admission_lock } =
+        let Prepared { publication, plans, stamp, mut retained, mut ids, findings, admission_lock } =
             prepared;
         let is_checked = source == Source::Client && findings.is_some();
         let pipeline = &*self.pipeline;
@@ -317,7 +329,7 @@ impl Publisher {
         if let Some(retained) = retained {
             retained.share_once_synced();
         }
-        drop(admission_lock);
+        drop((admission_lock, stamp));
         for eviction in evictions {
             pipeline.subscriptions.evict(&eviction.queue, eviction.limit);
         }

@@ -11,7 +11,7 @@ use crate::broker::drops::DropReason;
 use crate::broker::queue::{Queue, Room};
 use crate::broker::retained::STEP_VALUES;
 use crate::broker::subscriptions::FilterOptions;
-use crate::message::{Batch, Field, Message, Millis};
+use crate::message::{Batch, Field, Message, Millis, is_transit_note};
 use crate::names::RouterName;
 use crate::store::{Ticket, Urgency};
 use crate::topic::{Pattern, Topic, TopicBuf};
@@ -32,7 +32,8 @@ impl Replay {
 
 fn write_replay(writer: &mut PublicationWriter, message: &Message<'_>, options: FilterOptions) {
     let mark = Field::Replay(options.qos, options.id);
-    let fields: Vec<Field> = message.fields().chain([mark]).collect();
+    let fields: Vec<Field> =
+        message.fields().filter(|field| !is_transit_note(field)).chain([mark]).collect();
     writer.push(message.topic().root(), &message.draft_with_fields(&fields));
 }
 

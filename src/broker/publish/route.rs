@@ -6,12 +6,15 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
 use super::copies::Handling;
 use super::persistence::forced_persistence;
+use super::spread::{Spread, SpreadTarget};
 use crate::access::{ResolvedAttributes, Rules};
 use crate::broker::access::Authorizer;
+use crate::broker::clocks::Clocks;
 use crate::broker::drops::DropReason;
 use crate::broker::events::NetworkEvents;
 use crate::broker::queue::{
@@ -23,7 +26,7 @@ use crate::broker::subscriptions::{
     FilterOptions, Generation, Root, Subscription, Target, TopicTree,
 };
 use crate::broker::topic_cache::TopicCache;
-use crate::message::{Class, Message};
+use crate::message::{Class, Message, Reading};
 use crate::names::{ClientId, RouterName};
 use crate::store::QueueId;
 use crate::topic::{Pattern, QueueAddress, Topic, TopicBuf};
@@ -39,8 +42,10 @@ pub enum Origin {
 /// A queue that a topic leads to.
 pub struct Recipient {
     pub queue: Arc<Queue>,
-    /// The queue gets the messages that any of these selects. If there is none, it gets all.
+    /// The queue gets the messages that any of these takes. If there is none, it gets all.
     selective: Vec<Arc<Subscription>>,
+    /// It gets every message whose stamp reaches this, if there is such a bound.
+    takes_all_from: Option<Reading>,
     /// For a session or a group, the options of the matching filter that has the highest QoS.
     options: Option<FilterOptions>,
     pub hard_limit: HardLimit,
@@ -63,10 +68,16 @@ impl Recipient {
             is_session && subscription.policy(rules).is_some_and(|policy| policy.notifies)
         });
         let reported = reported.cloned().collect();
-        if subscriptions.iter().any(|subscription| subscription.spec.selector.is_none()) {
+        let gates =
+            subscriptions.iter().filter(|subscription| subscription.spec.selector.is_none());
+        let takes_all_from = (gates.map(|subscription| subscription.gate()))
+            .min_by_key(|gate| gate.clock)
+            .filter(|_| !leading.queue.has_moved());
+        if takes_all_from == Some(Reading::UNKNOWN) {
             subscriptions = Vec::new();
         }
         Some(Self {
+            takes_all_from,
             selective: subscriptions,
             options: leading.options,
             hard_limit: leading.hard_limit(rules),
@@ -95,18 +106,35 @@ impl Recipient {
             has_duplicate_window: settings.is_some_and(|queue| queue.duplicate_window.is_some()),
             queue,
             selective: Vec::new(),
+            takes_all_from: Some(Reading::UNKNOWN),
             options: None,
             hard_limit: HardLimit::OfQueue,
             reported: Vec::new(),
         }
     }
 
-    pub fn takes_all(&self) -> bool {
-        self.selective.is_empty()
+    /// Whether it matters what a message's stamp says.
+    fn has_gate(&self) -> bool {
+        self.selective.iter().any(|subscription| subscription.gate() != Reading::UNKNOWN)
     }
 
-    pub fn takes(&self, message: &Message<'_>) -> bool {
-        self.takes_all() || self.selective.iter().any(|subscription| subscription.selects(message))
+    /// Whether it takes all of some messages. No stamp of theirs says less than `weakest`.
+    pub fn takes_all(&self, weakest: Reading) -> bool {
+        self.takes_all_from.is_some_and(|gate| weakest.reaches(gate))
+    }
+
+    /// Whether it takes none of some messages. No stamp of theirs says more than `strongest`.
+    pub fn takes_none(&self, strongest: Reading) -> bool {
+        !self.selective.is_empty()
+            && !self.selective.iter().any(|subscription| strongest.reaches(subscription.gate()))
+    }
+
+    /// `reading` is what the message's stamp says of this router.
+    pub fn takes(&self, message: &Message<'_>, reading: Reading) -> bool {
+        let takes = |subscription: &Arc<Subscription>| {
+            reading.reaches(subscription.gate()) && subscription.selects(message)
+        };
+        self.selective.iter().any(takes) && !self.queue.leaves_to_successor(message)
     }
 }
 
@@ -115,6 +143,10 @@ pub struct Route {
     /// The state of the topic tree and of the named queues' attributes that it was computed from.
     generation: (Generation, u64),
     pub recipients: Vec<Recipient>,
+    /// Some recipient takes only messages with certain stamps.
+    pub has_gates: bool,
+    /// Set for a clustered queue, each of whose messages goes to only one of the recipients.
+    pub spread: Option<Box<Spread>>,
     /// The queues that match, and whose owners may not read the topic.
     pub withheld: Vec<Arc<Queue>>,
     pub policy: RootPolicy,
@@ -207,6 +239,9 @@ pub struct RouteFinder {
     pub named_queues: Arc<NamedQueues>,
     pub remote: Arc<RemoteRouters>,
     pub events: Arc<NetworkEvents>,
+    pub clocks: Arc<Clocks>,
+    /// Counts the messages for clustered queues, so that their queues take turns.
+    pub turn: AtomicU64,
 }
 
 impl RouteFinder {
@@ -269,10 +304,14 @@ impl RouteFinder {
         let generation = self.generation(root.as_deref());
         let topic = message.topic();
         if let Some(address) = topic.queue() {
-            let (recipients, policy) = (
+            let (mut recipients, policy) = (
                 self.recipients_at_address(root, topic, address, origin),
                 self.policy(topic.root()),
             );
+            let mut spread = None;
+            if recipients.is_none() {
+                (recipients, spread) = self.clustered(root, topic, address, origin).unzip();
+            }
             let is_composite = recipients.is_none() && self.is_composite(address);
             return Route {
                 generation,
@@ -282,6 +321,8 @@ impl RouteFinder {
                 needs_expansion: is_composite
                     || recipients.iter().flatten().any(Recipient::needs_expansion),
                 recipients: recipients.unwrap_or_default(),
+                has_gates: false,
+                spread,
                 withheld: Vec::new(),
                 policy,
                 handling: Handling::OF_QUEUES,
@@ -309,6 +350,8 @@ impl RouteFinder {
             duplicate_window,
             needs_expansion: duplicate_window.is_some()
                 || recipients.iter().any(Recipient::needs_expansion),
+            has_gates: recipients.iter().any(Recipient::has_gate),
+            spread: None,
             recipients,
             withheld: withheld.into_values().collect(),
             policy: self.policy(topic.root()),
@@ -323,7 +366,16 @@ impl RouteFinder {
         topic: Topic<'_>,
         router: RouterName,
     ) -> Recipient {
-        let root = root.get_or_insert_with(|| self.tree.root_or_new(topic.root()));
+        self.lane_of_root(root, topic.root(), router)
+    }
+
+    pub(super) fn lane_of_root(
+        &self,
+        root: &mut Option<Arc<Root>>,
+        name: &str,
+        router: RouterName,
+    ) -> Recipient {
+        let root = root.get_or_insert_with(|| self.tree.root_or_new(name));
         Recipient::of(root.lane(&router, || {
             let lane = self
                 .queues
@@ -342,7 +394,9 @@ impl RouteFinder {
         origin: &Origin,
     ) -> Option<Vec<Recipient>> {
         let rules = self.authorizer.rules();
-        if let Some(router) = address.seen_from(rules.config.name.as_str()).router {
+        if address.is_reserved() {
+            return None;
+        } else if let Some(router) = address.seen_from(rules.config.name.as_str()).router {
             let router =
                 self.remote.known(router).filter(|_| matches!(origin, Origin::Client(_)))?;
             return Some(vec![self.lane(root, topic, router)]);
@@ -360,6 +414,38 @@ impl RouteFinder {
             }),
         }
         Some(recipients)
+    }
+
+    /// The queues and lanes of a clustered queue. `None` if the address is not that of one, or if it
+    /// is bound to no queue. A message that names this router, or that comes from another, stays here.
+    fn clustered(
+        &self,
+        root: &mut Option<Arc<Root>>,
+        topic: Topic<'_>,
+        address: QueueAddress<'_>,
+        origin: &Origin,
+    ) -> Option<(Vec<Recipient>, Box<Spread>)> {
+        let config = &self.authorizer.rules().config;
+        let is_here = address.seen_from(config.name.as_str()).router.is_none();
+        let clustered = config.queues.clustered.get(address.name).filter(|_| is_here)?;
+        let (mut recipients, mut targets) = (Vec::new(), Vec::new());
+        for (queue, _) in
+            clustered.bindings.keys().filter_map(|name| self.named_queues.get(name).ok())
+        {
+            targets.push(SpreadTarget::local(recipients.len(), &queue, &config.name));
+            recipients.push(Recipient::of(queue));
+        }
+        if address.router.is_none() && matches!(origin, Origin::Client(_)) {
+            let found = self.remote.collect(|router, view| {
+                Some((router.clone(), SpreadTarget::remote(address.name, router, view)?))
+            });
+            for (router, bound) in found {
+                targets.extend(bound.into_iter().map(|target| target.at(recipients.len())));
+                recipients.push(self.lane(root, topic, router));
+            }
+        }
+        let spread = Spread { targets, group_property: clustered.group_property.clone() };
+        (!recipients.is_empty()).then(|| (recipients, spread.into()))
     }
 
     pub(super) fn cached_route(

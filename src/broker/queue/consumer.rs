@@ -71,9 +71,7 @@ impl Queue {
             drop(state);
             return self.join(None, ReadMode::Consume);
         }
-        while !state.readers.is_empty() {
-            self.detach(&mut state, 0, Closed::TakenOver);
-        }
+        self.detach_all(&mut state, Closed::TakenOver);
         Ok(self.attach_locked(&mut state, Reader::new(None)))
     }
 
@@ -83,7 +81,11 @@ impl Queue {
         state.consumer_mode() == ConsumerMode::Shared && state.consumers() > 0
     }
 
-    fn attach_locked(self: &Arc<Self>, state: &mut State, mut reader: Reader) -> Consumer {
+    pub(super) fn attach_locked(
+        self: &Arc<Self>,
+        state: &mut State,
+        mut reader: Reader,
+    ) -> Consumer {
         let consumer = Consumer { queue: self.clone(), id: reader.closed.clone() };
         if let Some(reason) = &state.closed {
             reader.close(reason.clone());
@@ -106,7 +108,14 @@ impl Queue {
         if state.is_paused || state.limits.delivery.is_some() {
             state.choose_active();
         }
+        state.note_new_reader();
         consumer
+    }
+
+    pub(super) fn detach_all(&self, state: &mut State, reason: Closed) {
+        while !state.readers.is_empty() {
+            self.detach(state, 0, reason.clone());
+        }
     }
 
     fn detach(&self, state: &mut State, index: usize, reason: Closed) {
@@ -121,7 +130,8 @@ impl Queue {
             _ => self.take_back_from_lost(state, leases, reader.held > 0),
         }
         reader.close(reason);
-        if state.consumers() == 0 && self.connected.swap(false, Ordering::Relaxed) {
+        let is_unread = state.readers.iter().all(|reader| reader.browses);
+        if is_unread && self.connected.swap(false, Ordering::Relaxed) {
             state.subqueues.iter_mut().for_each(|subqueue| subqueue.unload());
             if self.marks_redeliveries() {
                 self.context.store.journal().submit([self.detached(state)], Urgency::Lazy);
@@ -308,7 +318,8 @@ impl Consumer {
                 let room = Tally { count, bytes };
                 let mut work = WorkLimit::new(waker);
                 deliveries = queue.take(state, index, room, now, &mut work)?;
-                state.readers[index].found_nothing = deliveries.is_empty() && !work.has_paused;
+                state.readers[index].found_nothing =
+                    deliveries.is_empty() && !work.has_paused && !state.is_inheriting();
                 state.readers[index].neglects_groups &= room.count == 0;
                 if !deliveries.is_empty() && queue.ack_timeout(state).is_some() {
                     let watch = state.readers[index].ack_watch.get_or_insert_default();

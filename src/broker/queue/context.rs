@@ -14,6 +14,7 @@ use crate::broker::drops::Drops;
 use crate::broker::lock::{Mutex, rank};
 use crate::broker::topic_cache::CacheBudget;
 use crate::message::{Class, Now, Seq, Uptime};
+use crate::names::RouterId;
 use crate::store::{EntryHead, QueueId, Store, StoreError};
 
 /// Upkeep runs at least this often, so [`QueueContext::last_upkeep`] is no further behind.
@@ -21,6 +22,8 @@ pub const UPKEEP_LAG: Duration = Duration::from_millis(300);
 
 /// The resources that every queue of one broker uses.
 pub struct QueueContext {
+    /// This router.
+    pub router: RouterId,
     pub store: Arc<Store>,
     pub budget: Arc<Budget>,
     pub caches: Arc<CacheBudget>,
@@ -43,6 +46,7 @@ impl QueueContext {
         let (budget, caches, drops, alarm, next_expiry, set_aside, timers, clock, blocks) =
             Default::default();
         Self {
+            router: authorizer.rules().config.name.id(),
             store,
             budget,
             caches,

@@ -5,6 +5,7 @@ use prost::Message;
 
 use super::kind::QueueKind;
 use crate::access::IdentityRecord;
+use crate::broker::lineage::{Coverage, Opening};
 use crate::config::QueueAttributes;
 use crate::names::{ClientId, DurableName, RouterName};
 use crate::store::StoreError;
@@ -74,6 +75,13 @@ pub struct DurableRecord {
     /// `$` in `name`, so there it has [`DOLLAR_SUBSTITUTE`] instead.
     #[prost(string, optional, tag = "9")]
     name_with_dollar: Option<String>,
+    /// This and the fields below are set only in a cluster.
+    #[prost(message, optional, tag = "10")]
+    pub opening: Option<Opening>,
+    #[prost(message, optional, tag = "11")]
+    pub coverage: Option<Coverage>,
+    #[prost(bool, tag = "12")]
+    pub is_replica: bool,
 }
 
 /// It is one byte long, so that the name keeps its length.

@@ -8,6 +8,7 @@ use super::groups::{GroupKey, Groups, ReaderNumber};
 use super::reader::Reader;
 use super::run::{Offset, Run};
 use crate::message::{Class, Message, Seq};
+use crate::names::RouterId;
 
 /// The state of groups and back-off. A queue has none until it meets one of them.
 #[derive(Debug, Default)]
@@ -40,6 +41,7 @@ pub struct Dispatcher<'a> {
     pub reader: usize,
     pub has_groups: bool,
     pub has_back_off: bool,
+    pub here: RouterId,
 }
 
 impl Dispatcher<'_> {
@@ -62,12 +64,17 @@ impl Dispatcher<'_> {
         let (readers, finder) = (&mut *self.readers, self.reader);
         let (number, place) = (readers[finder].number, (class, (entry, at)..(entry, at + 1)));
         groups.meet(group, number, place, delayed, || {
+            let router_of = |index: usize| readers[index].forwards_to.unwrap_or(self.here);
+            let active = (0..readers.len())
+                .filter(|index| !readers[*index].browses && !readers[*index].is_inactive);
+            let router = group.choose(active.clone().map(router_of)).unwrap_or(self.here);
+            let mut on_router = active.filter(|index| router_of(*index) == router);
             // New groups go round the consumers that have room, so the quickest does not get all.
-            let candidates = (0..readers.len())
+            let candidates = (on_router.clone())
                 .filter(|index| *index == finder || readers[*index].wants_new_groups());
             let mut later =
                 candidates.clone().filter(|index| readers[*index].number > *last_assigned);
-            let chosen = later.next().or(candidates.min()).unwrap_or(finder);
+            let chosen = later.next().or(candidates.min()).or(on_router.next()).unwrap_or(finder);
             if chosen != finder {
                 readers[chosen].wake_if_it_has_room();
             }

@@ -182,6 +182,7 @@ impl Queue {
         let depth = state.depth();
         self.has_consumers()
             && !state.is_blocking
+            && !(state.is_inheriting() && self.is_stored())
             && !(state.is_paused && self.is_stored())
             && (depth >= start.messages.max(ceiling.count / CATCH_UP_SHARE)
                 || state.backlog().bytes >= start.bytes.max(ceiling.bytes / CATCH_UP_SHARE)
@@ -189,8 +190,10 @@ impl Queue {
     }
 
     /// Wakes the publishers that flow control holds back, if the queue has caught up. If its
-    /// consumers are frozen, the publishers look again whether they have to wait.
+    /// consumers are frozen, the publishers look again whether they have to wait. It also wakes the
+    /// queue's watcher.
     pub(super) fn let_publishers_go(&self, state: &mut State) {
+        state.watcher.take().into_iter().for_each(Waker::wake);
         // The ceiling sinks with the backlog, so publishers cannot build it up again.
         let (backlog, start) = (state.backlog(), state.limits.flow_start);
         let ceiling = &mut state.pacing.ceiling;

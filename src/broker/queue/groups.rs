@@ -11,12 +11,12 @@
 //! | The owner | An earlier message of the group is unsettled or waits for back-off | `skipped` | By a search for this group alone |
 
 use std::collections::BTreeMap;
-use std::hash::BuildHasher;
 use std::num::NonZeroU64;
 use std::ops::Range;
 
 use super::run::Offset;
 use crate::message::{Class, Message, Seq};
+use crate::names::{RouterId, rendezvous_rank, stable_hash};
 
 /// How many groups with no message out are remembered, at least and half of at most.
 const IDLE_GROUPS: usize = 4096;
@@ -29,8 +29,12 @@ pub struct GroupKey(NonZeroU64);
 
 impl GroupKey {
     pub fn of(message: &Message<'_>) -> Option<Self> {
-        let hash = foldhash::quality::FixedState::default().hash_one(message.group()?);
-        Some(Self(NonZeroU64::new(hash).unwrap_or(NonZeroU64::MIN)))
+        Some(Self(NonZeroU64::new(stable_hash(message.group()?)).unwrap_or(NonZeroU64::MIN)))
+    }
+
+    /// Of several routers, the one that is to have the group. Every router finds the same.
+    pub fn choose(self, routers: impl Iterator<Item = RouterId>) -> Option<RouterId> {
+        routers.max_by_key(|router| rendezvous_rank(self.0.get(), router.0))
     }
 }
 

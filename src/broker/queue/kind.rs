@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use crate::names::{ClientId, DEAD_LETTER_QUEUE, DurableName, RouterName, SESSION_NAME};
 use crate::store::QueueId;
-use crate::topic::Pattern;
+use crate::topic::{LaneRoot, Pattern};
 
 /// What a queue is for. That decides its name, whether it is stored, and whether it has dead
 /// letters.
@@ -57,6 +57,9 @@ impl QueueKind {
             Self::NonDurable(_) => format!("tmp${:x}", id.0),
             Self::Durable(name) => name.to_string(),
             Self::Named(name) | Self::Temporary { name, .. } => name.to_string(),
+            Self::Lane { router, root } if LaneRoot::is_of_cluster(root) => {
+                format!("cluster${router}")
+            }
             Self::Lane { router, .. } => format!("rt${router}"),
             Self::DeadLetters => DEAD_LETTER_QUEUE.into(),
             Self::Session { client, .. } => format!("{}${SESSION_NAME}", client.as_str()),

@@ -13,7 +13,8 @@
 //! | Set aside: it has reached `max-deliveries`, or expired | `failures.rs`, `expiry.rs` | Upkeep, which makes it a dead letter |
 //!
 //! `take.rs` chooses a consumer's next messages. It asks `dispatch.rs` about those that belong to a
-//! group (`groups.rs`) or that have failed (`back_off.rs`).
+//! group (`groups.rs`) or that have failed (`back_off.rs`). `handover.rs` has what a queue does to
+//! pass its messages to a queue of another router.
 //!
 //! The files use these words:
 //!
@@ -41,6 +42,7 @@ mod failures;
 mod flow;
 mod frozen;
 mod groups;
+mod handover;
 mod held;
 mod in_doubt;
 mod kind;
@@ -66,8 +68,8 @@ mod timers;
 mod transacted;
 mod work_limit;
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
 
 pub use attempts::ReturnCause;
 pub use closed::Closed;
@@ -79,13 +81,14 @@ pub(super) use definition::Definition;
 pub(super) use definition::{DurableRecord, Recovered, SuffixList};
 pub use delivery::{Delivery, Tag};
 pub(super) use expiry::ExpiryScan;
+pub(super) use handover::{Arrival, Capacity};
 pub use held::HeldDeliveries;
 pub use kind::QueueKind;
 pub(super) use limits::{HardLimit, Limits, NEVER_TRIMMED, OverflowRule, Room, RootPolicy};
 pub(super) use named::Destination;
 pub use named::NamedQueues;
 pub use registry::Queues;
-pub(super) use state::SetAsideCause;
+pub(super) use state::{Inheritance, SetAsideCause};
 pub use stats::{ConsumerStats, QueueStats};
 pub(super) use sweep::{Found, NotYet, Place, Sweep};
 pub(super) use transacted::HeldRecord;
@@ -95,6 +98,7 @@ use super::drops::{DropReason, Drops};
 use super::lock::{Mutex, RwLock, rank};
 use crate::access::Identity;
 use crate::message::{Class, Seq};
+use crate::names::RouterId;
 use crate::store::{Backlog, Mutation, QueueId, Ticket, Urgency};
 use context::Storage;
 use reader::MAX_UNACKNOWLEDGED;
@@ -108,12 +112,14 @@ pub struct Queue {
     kind: QueueKind,
     context: Arc<QueueContext>,
     drops: Drops,
-    /// Whether it has a consumer. This can be read without the lock.
+    /// Whether it has a consumer or a forwarder. This can be read without the lock.
     connected: AtomicBool,
     /// Set if a consumer is frozen, and perhaps for a while after that.
     may_be_frozen: AtomicBool,
     /// Whether the store says that it delivers from any depth. See `in_doubt.rs`.
     any_depth: AtomicBool,
+    /// Set once its session or durable has moved to another member of the cluster. See `handover.rs`.
+    moved: OnceLock<Box<OnceLock<(RouterId, u64)>>>,
     /// The clients that the queue is for: a shared group's members, and otherwise at most one.
     owners: RwLock<Vec<Arc<Identity>>, { rank::LEAF }>,
     state: Mutex<State, { rank::QUEUE }>,
@@ -129,6 +135,7 @@ impl Queue {
             connected: false.into(),
             may_be_frozen: false.into(),
             any_depth: false.into(),
+            moved: OnceLock::new(),
             owners: RwLock::default(),
             state: Mutex::new(State { limits, ..State::default() }),
         }
@@ -174,7 +181,10 @@ impl Queue {
     }
 
     pub fn name(&self) -> String {
-        self.kind.queue_name(self.id)
+        match self.has_moved() {
+            true => format!("moved${:x}", self.id.0),
+            false => self.kind.queue_name(self.id),
+        }
     }
 
     pub fn drops(&self) -> &Drops {
@@ -258,7 +268,7 @@ impl Queue {
         if !self.is_stored()
             || (may_cache && subqueue.spooling == 0 && subqueue.has_room_in_memory())
         {
-            self.append(&mut state, class, None, batch);
+            self.append(&mut state, class, None, batch, Arrival::Published);
         } else if self.context.store.has_room() {
             subqueue.spooling += 1;
             state.reserved += batch.tally();
@@ -282,7 +292,13 @@ impl Queue {
     }
 
     /// Adds the messages that were reserved, now that they are committed as the block `seq`.
-    pub(super) fn push(&self, class: Class, seq: Seq, batch: &Arc<BudgetedBatch>) {
+    pub(super) fn push(
+        &self,
+        class: Class,
+        seq: Seq,
+        batch: &Arc<BudgetedBatch>,
+        arrival: Arrival,
+    ) {
         let mut state = self.state.lock();
         state.reserved -= batch.tally();
         if !class.persistent {
@@ -292,7 +308,7 @@ impl Queue {
             debug_assert!(subqueue.spooling > 0 || is_deleted, "nothing was reserved");
             subqueue.spooling = subqueue.spooling.saturating_sub(1);
         }
-        self.append(&mut state, class, self.is_stored().then_some(seq), batch);
+        self.append(&mut state, class, self.is_stored().then_some(seq), batch, arrival);
     }
 
     fn may_cache(&self) -> bool {
@@ -305,6 +321,7 @@ impl Queue {
         class: Class,
         stored_as: Option<Seq>,
         batch: &Arc<BudgetedBatch>,
+        arrival: Arrival,
     ) {
         if state.closed.is_some() {
             return self.count_drops(DropReason::QueueDeleted, batch.len().into());
@@ -313,7 +330,7 @@ impl Queue {
         state.enqueued += u64::from(batch.len());
         // A group's messages are for its owner, whoever's turn it is.
         if state.readers.len() > 1 && !batch.has_groups() {
-            state.deal(batch.len());
+            state.deal(batch.len(), arrival == Arrival::Published);
         }
         let may_cache = self.may_cache();
         let subqueue = state.subqueue(class);

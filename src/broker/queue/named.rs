@@ -56,6 +56,10 @@ impl NamedQueues {
         self.config.with(|config| config.queues.composites.contains_key(name))
     }
 
+    fn is_clustered(&self, name: &str) -> bool {
+        self.config.with(|config| config.queues.clustered.contains_key(name))
+    }
+
     /// How errors and logs refer to a queue.
     pub(in crate::broker) fn describe(name: &str) -> String {
         format!("queue {:?}", excerpt(name))
@@ -68,12 +72,13 @@ impl NamedQueues {
         self.by_name.lock().get(name).cloned()
     }
 
-    /// Whether a message can be sent to this name. Composite queues, and temporary queues and
-    /// topics, count.
+    /// Whether a message can be sent to this name. Composite and clustered queues, and temporary
+    /// queues and topics, count.
     pub fn contains(&self, name: &str) -> bool {
         name == DEAD_LETTER_QUEUE
             || self.by_name.lock().contains_key(name)
             || self.is_composite(name)
+            || self.is_clustered(name)
     }
 
     /// A defined queue or `routerdlq`.
@@ -86,8 +91,31 @@ impl NamedQueues {
                 "the {} is a composite queue, which holds no messages; use a queue that it is bound to",
                 Self::describe(name)
             ))),
+            _ if self.is_clustered(name) => Err(BrokerError::Invalid(format!(
+                "the {} is a clustered queue, which holds no messages; use a queue that it is bound to",
+                Self::describe(name)
+            ))),
             _ => Err(BrokerError::NotFound(Self::describe(name))),
         }
+    }
+
+    /// The queue that a new consumer of this name reads. For a clustered queue, that is the bound
+    /// queue with the fewest consumers.
+    pub(in crate::broker) fn get_for_consumer(
+        &self,
+        name: &str,
+    ) -> Result<Arc<Queue>, BrokerError> {
+        let config = self.config.get();
+        let (found, clustered) = (self.get(name), config.queues.clustered.get(name));
+        let Some(clustered) = clustered.filter(|_| found.is_err()) else { return Ok(found?.0) };
+        let bound = clustered.bindings.keys().filter_map(|name| self.get(name).ok());
+        let queue = bound.map(|(queue, _)| queue).min_by_key(|queue| queue.stats().consumers);
+        queue.ok_or_else(|| {
+            let name = Self::describe(name);
+            BrokerError::Invalid(format!(
+                "the clustered {name} is bound to no queue on this router"
+            ))
+        })
     }
 
     /// The defined queues, and `routerdlq` if it has been created, in the order of their names.
@@ -160,6 +188,12 @@ impl NamedQueues {
     /// that had the name first can still be changed, and deleted to make way.
     fn check_against_composites(&self, name: &str, is_deletion: bool) -> Result<(), BrokerError> {
         let settings = &self.config.get().queues;
+        if let Some(clustered) =
+            settings.clustered.get(name).filter(|_| self.destination(name).is_none())
+        {
+            let what = format!("the clustered {}", Self::describe(name));
+            return Err(BrokerError::Declared { what, at: clustered.location.clone() });
+        }
         match (settings.composites.get(name), settings.composite_bound_to(name)) {
             (Some(composite), _) if self.destination(name).is_none() => {
                 Err(BrokerError::Declared {

@@ -11,7 +11,8 @@ use super::delivery::{Delivery, Tag};
 use super::groups::{GroupKey, ReaderNumber};
 use super::run::Run;
 use crate::broker::access::DeliveryCheck;
-use crate::message::{Class, Millis, Tally, Uptime};
+use crate::message::{Class, Millis, Seq, Tally, Uptime};
+use crate::names::RouterId;
 use crate::store::{Journal, Ticket};
 
 /// The most messages that a consumer holds, counting those whose acknowledgements are not on disk
@@ -108,6 +109,8 @@ pub struct Reader {
     pub cursor: Option<Box<Cursor>>,
     /// Whether the reader is a browser, whose leases are of copies.
     pub browses: bool,
+    /// Set if the reader is a forwarder, which passes its messages to a queue on that router.
+    pub forwards_to: Option<RouterId>,
     pub found_nothing: bool,
     /// It has lost groups by leaving their messages waiting, and has not asked for any since.
     pub neglects_groups: bool,
@@ -130,6 +133,7 @@ impl Reader {
         Self {
             browses: cursor.as_ref().is_some_and(|cursor| cursor.browses),
             cursor,
+            forwards_to: None,
             found_nothing: false,
             closed: Arc::default(),
             number: 0,
@@ -154,12 +158,21 @@ impl Reader {
         }
     }
 
+    /// Whether it is neither a browser nor a forwarder.
+    pub fn is_consumer(&self) -> bool {
+        !self.browses && self.forwards_to.is_none()
+    }
+
     pub fn holds_any(&self) -> bool {
         self.leased.count + self.held > 0
     }
 
     pub fn oldest_lease(&self) -> Option<&Lease> {
         self.leases.front()
+    }
+
+    pub fn lowest_seq(&self) -> Option<Seq> {
+        self.leases.iter().map(|lease| lease.run.first_seq()).min()
     }
 
     pub fn is_suspended(&self) -> bool {
@@ -290,12 +303,13 @@ impl Reader {
     pub fn lease(&mut self, mut lease: Lease) -> Delivery {
         let (class, run) = (lease.class, &mut lease.run);
         let (tag, tally, range) = (self.next_tag, run.tally(), run.range.clone());
+        let batch = run.batch.clone().expect("only a loaded run is delivered");
         let delivery = Delivery {
             first_tag: tag,
             first_seq: run.first_seq(),
-            class,
+            class: if class.is_inherited() { batch.get(range.start).class } else { class },
             redeliveries: run.attempts.deliveries,
-            batch: run.batch.clone().expect("only a loaded run is delivered"),
+            batch,
             range,
         };
         run.attempts.deliveries = run.attempts.deliveries.saturating_add(1);

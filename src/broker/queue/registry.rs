@@ -20,11 +20,13 @@ use crate::broker::drops::Drops;
 use crate::broker::lock::{Mutex, rank};
 use crate::broker::settings::CurrentConfig;
 use crate::config::Config;
+use crate::names::RouterName;
 use crate::store::{Mutation, QueueId, StoreError, Ticket, Urgency};
 
 #[derive(Default)]
 struct Registered {
     by_id: BTreeMap<QueueId, Arc<Queue>>,
+    lanes: BTreeMap<(RouterName, QueueId), Arc<Queue>>,
     paused: PausedNames,
 }
 
@@ -72,7 +74,7 @@ impl Queues {
     }
 
     fn forget_pauses_of_missing_queues(&self) -> Vec<Mutation> {
-        let Registered { by_id, paused } = &mut *self.registered.lock();
+        let Registered { by_id, paused, .. } = &mut *self.registered.lock();
         let found = by_id.values().filter(|_| !paused.is_empty()).map(|queue| queue.name());
         let found = BTreeSet::from_iter(found);
         let missing =
@@ -107,7 +109,12 @@ impl Queues {
         self.registered.lock().by_id.values().cloned().collect()
     }
 
-    pub(super) fn get(&self, id: QueueId) -> Option<Arc<Queue>> {
+    pub fn lanes_to(&self, router: &RouterName) -> Vec<Arc<Queue>> {
+        let ids = (router.clone(), QueueId(0))..=(router.clone(), QueueId(u64::MAX));
+        self.registered.lock().lanes.range(ids).map(|(_, lane)| lane.clone()).collect()
+    }
+
+    pub(in crate::broker) fn get(&self, id: QueueId) -> Option<Arc<Queue>> {
         self.registered.lock().by_id.get(&id).cloned()
     }
 
@@ -171,6 +178,9 @@ impl Queues {
             if !registered.paused.is_empty() && registered.paused.contains(&queue.name()) {
                 queue.set_paused(true);
             }
+            if let QueueKind::Lane { router, .. } = queue.kind() {
+                registered.lanes.insert((router.clone(), id), queue.clone());
+            }
             registered.by_id.insert(id, queue.clone());
             queue
         })
@@ -189,6 +199,9 @@ impl Queues {
     /// Deletes a queue with its messages, and disconnects its consumers with `reason`.
     pub(in crate::broker) fn delete(&self, queue: &Queue, reason: Closed) -> Ticket {
         let mut registered = self.registered.lock();
+        if let QueueKind::Lane { router, .. } = queue.kind() {
+            registered.lanes.remove(&(router.clone(), queue.id()));
+        }
         let ends_pause = registered.by_id.remove(&queue.id()).is_some()
             && !registered.paused.is_empty()
             && !queue.is_lane();

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use super::attempts::Attempts;
 use crate::broker::budget::BudgetedBatch;
-use crate::message::{HeaderGroup, Millis, Seq, Tally};
+use crate::message::{Carried, HeaderGroup, Millis, Seq, Tally};
 
 /// How long a message with a lifetime of 0 waits for a consumer that was connected when it came.
 const ZERO_LIFETIME_GRACE: Duration = Duration::from_secs(10);
@@ -59,6 +59,18 @@ impl Run {
     /// Since when its first message has been waiting, if it is loaded.
     pub fn time(&self) -> Option<Millis> {
         Some(self.batch.as_ref()?.get(self.range.start).waiting_since())
+    }
+
+    /// Counts the deliveries that other routers have made of its messages, and returns their note. A
+    /// batch that has such notes has the same counts in all, and consecutive numbers.
+    pub fn add_carried_attempts(&mut self) -> Option<Carried> {
+        let carried = Carried::of(&self.batch.as_ref()?.get(self.range.start))?;
+        let Attempts { deliveries, failed, suspected } = &mut self.attempts;
+        *deliveries = carried.deliveries.max(*deliveries);
+        if failed.saturating_add(*suspected) < carried.failed.saturating_add(carried.suspected) {
+            (*failed, *suspected) = (carried.failed, carried.suspected);
+        }
+        Some(carried)
     }
 
     fn loaded(&self) -> &BudgetedBatch {

@@ -28,7 +28,7 @@ enum Look {
 
 impl State {
     fn next_subqueue_for(&self, cursor: &Cursor) -> Option<usize> {
-        let fronts = self.subqueues.iter().enumerate().filter_map(|(index, subqueue)| {
+        let fronts = self.deliverable().filter_map(|(index, subqueue)| {
             let seq = subqueue.seq_from(cursor.offset(subqueue.class))?;
             Some((Reverse(subqueue.class.priority), seq, index))
         });

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::ops::Range;
 use std::sync::Arc;
+use std::task::Waker;
 
 use super::closed::Closed;
 use super::delivery::Tag;
@@ -21,6 +22,17 @@ use crate::store::Ticket;
 pub enum SetAsideCause {
     MaxDeliveries,
     Expired,
+}
+
+/// Whether a queue still lacks messages that its session or durable had on another router.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, prost::Enumeration)]
+#[repr(i32)]
+pub enum Inheritance {
+    Complete = 0,
+    /// They are on a router that cannot be reached, so the queue's own messages go ahead.
+    Stalled = 1,
+    /// They are on their way, and the queue's own messages wait for them.
+    Arriving = 2,
 }
 
 /// A queue's messages and readers.
@@ -66,6 +78,9 @@ pub struct State {
     pub timer: Option<Uptime>,
     /// The time of the oldest waiting message, and a number that changes when a message leaves.
     pub oldest: Option<(Millis, u64)>,
+    pub inheritance: Inheritance,
+    /// Woken once, when messages leave or the consumers or their credit change.
+    pub watcher: Option<Waker>,
 }
 
 impl State {
@@ -94,7 +109,17 @@ impl State {
     }
 
     pub fn consumers(&self) -> usize {
-        self.readers.iter().filter(|reader| !reader.browses).count()
+        self.readers.iter().filter(|reader| reader.is_consumer()).count()
+    }
+
+    pub fn is_inheriting(&self) -> bool {
+        self.inheritance == Inheritance::Arriving
+    }
+
+    /// The subqueues that may be delivered from, each with its index.
+    pub fn deliverable(&self) -> impl Iterator<Item = (usize, &Subqueue)> {
+        let subqueues = self.subqueues.iter().enumerate();
+        subqueues.filter(|(_, subqueue)| !self.is_inheriting() || subqueue.class.is_inherited())
     }
 
     pub fn note_expiry(&mut self, expiry: Millis) {
@@ -104,12 +129,15 @@ impl State {
     }
 
     /// Shares new messages out in turn, so that the quickest consumer does not get them all.
-    pub fn deal(&mut self, mut count: u32) {
+    pub fn deal(&mut self, mut count: u32, includes_forwarders: bool) {
         let mut passed = 0;
         while count > 0 && passed < self.readers.len() && self.readers.len() > 1 {
             self.turn = (self.turn + 1) % self.readers.len();
             let reader = &mut self.readers[self.turn];
-            if reader.cursor.is_none() && reader.dealt < reader.prefetch() {
+            if reader.cursor.is_none()
+                && reader.dealt < reader.prefetch()
+                && (includes_forwarders || reader.forwards_to.is_none())
+            {
                 (reader.dealt, count, passed) = (reader.dealt + 1, count - 1, 0);
             } else {
                 passed += 1;
@@ -151,14 +179,16 @@ impl State {
 
     /// Decides which consumers get messages. None does while the queue is paused. A consumer that
     /// has let a message time out gives way to any other, and unless the mode is `shared` only the
-    /// first of the rest is active.
+    /// first of the rest is active. A forwarder comes after all consumers.
     pub fn choose_active(&mut self) {
         let is_shared = self.consumer_mode() == ConsumerMode::Shared;
-        let consumers = || self.readers.iter().filter(|reader| !reader.browses);
+        let consumers = || self.readers.iter().filter(|reader| reader.is_consumer());
         let has_sound = consumers().any(|reader| !reader.is_suspended());
+        let has_any = consumers().next().is_some();
         let (mut has_active, mut has_changed) = (false, false);
         for reader in self.readers.iter_mut().filter(|reader| !reader.browses) {
-            let gives_way = (has_sound && reader.is_suspended()) || (has_active && !is_shared);
+            let is_second = has_active || (has_any && reader.forwards_to.is_some());
+            let gives_way = (has_sound && reader.is_suspended()) || (is_second && !is_shared);
             has_active |= !gives_way;
             let is_inactive = gives_way || self.is_paused;
             if std::mem::replace(&mut reader.is_inactive, is_inactive) != is_inactive {
@@ -172,6 +202,21 @@ impl State {
             self.reopen_moved_groups();
             self.wake_readers();
         }
+    }
+
+    /// To be called when a reader has been added. If that brings another router into the sharing of
+    /// the queue, each message group is given to its router anew.
+    pub fn note_new_reader(&mut self) {
+        let is_forwarder = |reader: &Reader| reader.forwards_to.is_some();
+        if let Some(new) = self.readers.last().filter(|reader| !reader.browses)
+            && self.readers.iter().any(is_forwarder)
+            && (is_forwarder(new) || self.consumers() == 1)
+            && let Some(dispatch) = &mut self.dispatch
+        {
+            self.readers.iter().for_each(|reader| dispatch.groups.disown(reader.number));
+            self.reopen_moved_groups();
+        }
+        self.watcher.take().into_iter().for_each(Waker::wake);
     }
 
     /// Takes the leases with these tags from a reader. A browser's are only copies, so none is

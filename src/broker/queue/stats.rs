@@ -89,7 +89,7 @@ impl Queue {
             rate: reader.rate.into(),
             is_standby: reader.is_inactive && !state.is_paused,
         };
-        state.readers.iter().filter(|reader| !reader.browses).map(describe).collect()
+        state.readers.iter().filter(|reader| reader.is_consumer()).map(describe).collect()
     }
 
     /// The time of the oldest message among those that are first in line, or that a consumer has

@@ -39,7 +39,7 @@ impl PassedOver {
 impl Queue {
     /// The subqueue to read next: the highest priority, and within it the message that came first.
     fn next_subqueue(state: &State) -> Option<usize> {
-        let fronts = state.subqueues.iter().enumerate().filter_map(|(index, subqueue)| {
+        let fronts = state.deliverable().filter_map(|(index, subqueue)| {
             Some((std::cmp::Reverse(subqueue.class.priority), subqueue.front_seq()?, index))
         });
         fronts.min().map(|(_, _, index)| index)
@@ -129,7 +129,14 @@ impl Queue {
     pub(super) fn dispatcher<'a>(&self, state: &'a mut State, reader: usize) -> Dispatcher<'a> {
         let (has_groups, has_back_off) = (self.kind.has_groups(), state.back_off().is_some());
         let State { dispatch, readers, .. } = state;
-        Dispatcher { dispatch, readers, reader, has_groups, has_back_off }
+        Dispatcher {
+            dispatch,
+            readers,
+            reader,
+            has_groups,
+            has_back_off,
+            here: self.context.router,
+        }
     }
 
     /// Takes out the next messages for a consumer. It gets a cursor when it first meets a message
@@ -217,13 +224,14 @@ impl Queue {
     ) -> Result<Vec<Delivery>, Closed> {
         let (mut deliveries, limit) = (Vec::new(), self.delivery_limit(state));
         while room.count > 0 && room.bytes > 0 && !passed_over.is_full() {
-            let (class, run) = match self.next_for(state, (reader, cursor), room.count, work) {
+            let (class, mut run) = match self.next_for(state, (reader, cursor), room.count, work) {
                 Ok(Some(next)) => next,
                 Err(error) if deliveries.is_empty() => return Err(error),
                 // The messages that are leased already must reach the consumer. The next take meets
                 // the error again.
                 _ => break,
             };
+            let carried = run.add_carried_attempts();
             if run.attempts.has_reached(limit) {
                 state.subqueue(class).lease(&run);
                 state.waiting -= run.tally();
@@ -239,7 +247,10 @@ impl Queue {
             else {
                 continue;
             };
-            if run.attempts.must_go_alone(limit) && state.readers[reader].isolate() {
+            if run.attempts.must_go_alone(limit)
+                && state.readers[reader].is_consumer()
+                && state.readers[reader].isolate()
+            {
                 room.count = u64::from(!state.readers[reader].holds_any());
             }
             let subqueue = state.subqueue(class);
@@ -266,11 +277,12 @@ impl Queue {
                 let end = (class, run.stretch().end);
                 state.dispatch().groups.note_sent(group, run.tally().count, end, in_order);
             }
-            deliveries.push(state.readers[reader].lease(Lease {
-                group,
-                sent: now,
-                ..Lease::of(class, run)
-            }));
+            let mut delivery =
+                state.readers[reader].lease(Lease { group, sent: now, ..Lease::of(class, run) });
+            if let Some(carried) = carried.filter(|_| self.finishes_deliveries()) {
+                delivery.first_seq = carried.seq;
+            }
+            deliveries.push(delivery);
         }
         Ok(deliveries)
     }

@@ -170,7 +170,7 @@ impl Queue {
         let mut held = HeldDeliveries::new(self.clone(), Vec::new());
         let state = &mut *self.state.lock();
         for runs in runs.chunk_by(|a, b| a.class == b.class) {
-            let Some(class) = Class::from_code(runs[0].class) else { continue };
+            let Some(class) = Class::from_stored_code(runs[0].class) else { continue };
             let mut page = VecDeque::<EntryHead>::new();
             for recorded in runs {
                 let seq = Seq(recorded.entry);

@@ -5,19 +5,22 @@
 
 mod view;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 pub use view::{RemoteUpdate, RemoteView, StaticState};
 
+use super::clocks::Clocks;
+use super::lineage::ClusterRecord;
 use super::lock::{Mutex, rank};
 use super::queue::{Closed, Queues};
 use super::settings::CurrentConfig;
 use super::subscriptions::{KnownRouters, Owner, Target, TopicTree};
 use crate::config::{Config, RootFilter};
 use crate::names::RouterName;
+use crate::proto::link::ClusterState;
 use crate::store::{Key, Mutation, Space, Store, StoreError, Ticket, Urgency};
-use crate::topic::{Like, Pattern};
+use crate::topic::{Like, Pattern, QueueAddress};
 
 #[derive(Clone, prost::Message)]
 struct RouterRecord {
@@ -27,6 +30,8 @@ struct RouterRecord {
     include: bool,
     #[prost(string, repeated, tag = "3")]
     roots: Vec<String>,
+    #[prost(message, optional, tag = "4")]
+    cluster: Option<ClusterState>,
 }
 
 #[derive(Clone, prost::Message)]
@@ -39,6 +44,10 @@ fn router_key(router: &RouterName) -> Key {
     Key::new(Space::RemoteRouter).text(router.as_str())
 }
 
+fn clock_key(router: &RouterName) -> Key {
+    ClusterRecord::Clock.key().text(router.as_str())
+}
+
 fn interest_key(router: &RouterName) -> Key {
     Key::new(Space::RemoteInterest).text(router.as_str())
 }
@@ -48,6 +57,7 @@ pub struct RemoteRouters {
     tree: Arc<TopicTree>,
     queues: Arc<Queues>,
     config: Arc<CurrentConfig>,
+    clocks: Arc<Clocks>,
     views: Mutex<BTreeMap<RouterName, RemoteView>, { rank::REMOTE_ROUTERS }>,
 }
 
@@ -65,8 +75,9 @@ impl RemoteRouters {
         tree: Arc<TopicTree>,
         queues: Arc<Queues>,
         config: Arc<CurrentConfig>,
+        clocks: Arc<Clocks>,
     ) -> Self {
-        Self { tree, queues, config, views: Mutex::default() }
+        Self { tree, queues, config, clocks, views: Mutex::default() }
     }
 
     fn store(&self) -> &Store {
@@ -89,18 +100,77 @@ impl RemoteRouters {
         self.views.lock().iter().find_map(|(router, view)| look(router, view))
     }
 
+    /// All that `look` finds, in the order of the routers' names.
+    pub fn collect<T>(&self, look: impl Fn(&RouterName, &RemoteView) -> Option<T>) -> Vec<T> {
+        self.views.lock().iter().filter_map(|(router, view)| look(router, view)).collect()
+    }
+
+    pub fn with_view<T>(
+        &self,
+        router: &RouterName,
+        look: impl FnOnce(&RemoteView) -> T,
+    ) -> Option<T> {
+        self.views.lock().get(router).map(look)
+    }
+
+    /// Whether the router is known to have a version that knows clusters and hubs.
+    pub fn knows_clusters(&self, router: &RouterName) -> bool {
+        self.with_view(router, |view| view.cluster.is_some()) == Some(true)
+    }
+
     /// The router of that name, if it has ever announced itself or a static subscription names it.
     pub(super) fn known(&self, name: &str) -> Option<RouterName> {
         RouterName::new(name).ok().filter(|router| self.views.lock().contains_key(router))
     }
 
     /// Takes in a router's announcement. That can suspend or resume its static subscriptions.
-    pub fn apply_announcement(&self, router: &RouterName, mut update: RemoteUpdate) {
+    pub fn apply_announcement(&self, router: &RouterName, update: RemoteUpdate) {
         let mut views = self.views.lock();
         let view = views.entry(router.clone()).or_default();
+        view.live.get_or_insert_with(|| self.store().journal().take_seqs(1).0);
+        self.apply(router, view, update);
+    }
+
+    /// Takes in the durable interest that a hub has heard from a router, unless this router has heard
+    /// later news. `update` is a whole state.
+    pub fn apply_heard_interest(&self, router: &RouterName, mut update: RemoteUpdate) {
+        let mut views = self.views.lock();
+        let view = views.entry(router.clone()).or_default();
+        if view.live.is_none() && update.clock > view.clock && view.cluster_name().is_none() {
+            update.cluster = Some(view.cluster.as_deref().cloned().unwrap_or_default());
+            update.names = (*view.names).clone();
+            self.apply(router, view, update);
+        }
+    }
+
+    /// Notes which clustered queues have consumers on a router.
+    pub(super) fn set_served(&self, router: &RouterName, served: BTreeSet<String>) {
+        if let Some(view) = self.views.lock().get_mut(router) {
+            let before = std::mem::replace(&mut view.served, served);
+            for name in before.symmetric_difference(&view.served) {
+                self.tree.invalidate_matching(&QueueAddress { name, router: None }.pattern());
+            }
+        }
+    }
+
+    /// Makes the cached routes stale for the clustered queues that a router takes part in.
+    fn invalidate_clustered(&self, view: &RemoteView) {
+        if view.cluster.as_ref().is_some_and(|state| !state.queues.is_empty()) {
+            self.tree.invalidate();
+        }
+    }
+
+    fn apply(&self, router: &RouterName, view: &mut RemoteView, mut update: RemoteUpdate) {
         let wanted_before: Vec<bool> =
             view.statics.keys().map(|root| view.wants_root(root)).collect();
-        let mut mutations = Vec::new();
+        let (mut mutations, mut has_new_record) = (Vec::new(), false);
+        if update.cluster.is_some() || update.full.is_some() {
+            let before = std::mem::replace(&mut view.cluster, update.cluster.take().map(Arc::new));
+            has_new_record = before != view.cluster;
+            if before.iter().chain(&view.cluster).any(|state| !state.queues.is_empty()) {
+                self.tree.invalidate();
+            }
+        }
         if let Some(filter) = update.full.take() {
             view.lapsed.clear();
             view.names = Arc::default();
@@ -111,14 +181,20 @@ impl RemoteRouters {
                 .iter()
                 .for_each(|topic| _ = update.topics.entry(topic.clone()).or_default());
             if !std::mem::replace(&mut view.seen, true) || *view.filter != filter {
-                let roots = filter.roots.iter().map(Like::to_string).collect();
-                let record =
-                    RouterRecord { name: router.to_string(), include: filter.include, roots };
-                mutations.push(Mutation::put(router_key(router), &record));
-                view.filter = Arc::new(filter);
+                (view.filter, has_new_record) = (Arc::new(filter), true);
             }
         }
+        if has_new_record {
+            let record = RouterRecord {
+                name: router.to_string(),
+                include: view.filter.include,
+                roots: view.filter.roots.iter().map(Like::to_string).collect(),
+                cluster: view.cluster.as_deref().cloned(),
+            };
+            mutations.push(Mutation::put(router_key(router), &record));
+        }
         self.change_view(router, view, update, mutations);
+        self.clocks.hear(router.id(), view.cluster_name().map(|_| view.clock));
         let wanted_now: Vec<bool> = view.statics.keys().map(|root| view.wants_root(root)).collect();
         for ((root, state), wanted) in
             view.statics.iter_mut().zip(wanted_before.into_iter().zip(wanted_now))
@@ -144,6 +220,8 @@ impl RemoteRouters {
         let mut views = self.views.lock();
         let Some(view) = views.get_mut(router) else { return };
         let update = view.withdrawal_of_non_durables();
+        (view.live, view.served) = Default::default();
+        self.invalidate_clustered(view);
         if let Some(first) = update.interest.keys().next() {
             tracing::warn!(%router, patterns = update.interest.len(), first = ?first.to_string(), "the interest of a router's non-durable subscribers has lapsed, because {cause}; nothing is kept for them until it announces them again");
         }
@@ -155,7 +233,10 @@ impl RemoteRouters {
     pub fn forget(&self, router: &RouterName) -> Option<Ticket> {
         let view = self.views.lock().remove(router).map(|mut view| {
             let update = view.withdrawal_of_all();
-            self.change_view(router, &mut view, update, vec![Mutation::Delete(router_key(router))]);
+            let deletions = [router_key(router), clock_key(router)].map(Mutation::Delete);
+            self.change_view(router, &mut view, update, deletions.into());
+            self.clocks.hear(router.id(), None);
+            self.invalidate_clustered(&view);
         });
         let had_lanes =
             self.tree.remove_lanes(router, |lane| _ = self.queues.delete(lane, Closed::Deleted));
@@ -212,7 +293,15 @@ impl RemoteRouters {
                 view.topics.remove(&topic);
             }
         }
+        // A member's clock is always stored, since stamps must not go back after a restart.
+        if update.clock != 0
+            && std::mem::replace(&mut view.clock, update.clock) != update.clock
+            && (!mutations.is_empty() || view.cluster_name().is_some())
+        {
+            mutations.push(Mutation::put(clock_key(router), &update.clock));
+        }
         if !mutations.is_empty() {
+            view.changed_at = self.store().journal().take_seqs(1).0;
             self.store().journal().submit(mutations, Urgency::Immediate);
         }
     }
@@ -232,7 +321,14 @@ impl RemoteRouters {
                 .collect::<Option<_>>()
                 .ok_or_else(damaged)?;
             let filter = Arc::new(RootFilter { include: record.include, roots });
-            let mut view = RemoteView { filter, seen: true, ..RemoteView::default() };
+            let mut view = RemoteView {
+                filter,
+                seen: true,
+                clock: self.store().record(&clock_key(&router))?.unwrap_or_default(),
+                cluster: record.cluster.map(Arc::new),
+                changed_at: self.store().journal().take_seqs(1).0,
+                ..RemoteView::default()
+            };
             for (_, record) in self
                 .store()
                 .records::<InterestRecord>(interest_key(&router).prefix_range(), usize::MAX)?
@@ -245,6 +341,7 @@ impl RemoteRouters {
                 );
                 view.interest.insert(pattern, true);
             }
+            self.clocks.hear(router.id(), view.cluster_name().map(|_| view.clock));
             views.insert(router, view);
         }
         Ok(())

@@ -150,6 +150,11 @@ impl RetainedValues {
         state.stamps.next(now)
     }
 
+    /// Makes later stamps higher than one that another router has given out.
+    pub(super) fn see_stamp(&self, stamp: u64) {
+        self.state.lock().stamps.see(stamp);
+    }
+
     pub(super) fn has_room_for(&self, draft: &MessageDraft<'_>) -> bool {
         let (config, bytes) = (self.config.get(), (!draft.body.is_empty()).then(|| draft.size()));
         self.state.lock().admit(&draft.topic.to_buf(), bytes, &config, self.store())

@@ -5,9 +5,10 @@ use std::sync::atomic::Ordering;
 
 use super::subscription::Subscription;
 use super::tree::{Owner, Target, TopicTree};
-use crate::access::{Durability, Rules};
+use crate::access::Rules;
 use crate::broker::access::Authorizer;
-use crate::broker::events::NetworkEvents;
+use crate::broker::clocks::Clocks;
+use crate::broker::events::{NetworkEvents, Wanted};
 use crate::broker::queue::Limits;
 
 /// A subscription is in the index for exactly as long as the part that owns it has it. The caller
@@ -16,6 +17,7 @@ pub struct SubscriptionIndex {
     pub tree: Arc<TopicTree>,
     pub events: Arc<NetworkEvents>,
     pub authorizer: Arc<Authorizer>,
+    pub clocks: Arc<Clocks>,
 }
 
 fn owner_in_tree(subscription: &Subscription) -> Owner {
@@ -25,31 +27,45 @@ fn owner_in_tree(subscription: &Subscription) -> Owner {
     }
 }
 
-fn durability(subscription: &Subscription) -> Durability {
-    if subscription.queue.is_stored() { Durability::Durable } else { Durability::NonDurable }
+fn wanted(subscription: &Subscription) -> Wanted {
+    Wanted {
+        is_durable: subscription.queue.is_stored(),
+        is_only_shared: subscription.is_cluster_share,
+    }
 }
 
 impl SubscriptionIndex {
     /// Adds a subscription. In the tree it takes the place of any with the same owner and pattern.
-    pub fn insert(&self, subscription: Subscription) -> Arc<Subscription> {
-        let (subscription, rules) = (Arc::new(subscription), self.authorizer.rules());
+    pub fn insert(&self, mut subscription: Subscription) -> Arc<Subscription> {
+        let rules = self.authorizer.rules();
+        let is_announced = subscription.is_to_be_announced(&rules);
+        subscription.is_cluster_share =
+            self.clocks.is_member && is_announced && subscription.is_shared();
+        let subscription = Arc::new(subscription);
         let Subscription { spec, queue, .. } = &*subscription;
         // The flag is set before the subscription is in the tree, because routes are computed from it.
-        let is_announced = subscription.is_to_be_announced(&rules);
         subscription.announced.store(is_announced, Ordering::Relaxed);
         subscription.register_trim(&rules);
         let target = Target::Local(subscription.clone());
         self.tree.insert(&spec.pattern, owner_in_tree(&subscription), target);
         // Other routers are told last, when their messages have somewhere to go.
         if is_announced {
-            self.events.add_interest(&spec.pattern, durability(&subscription));
+            self.events.add_interest(&spec.pattern, wanted(&subscription));
         }
         if let Some(model) = subscription.model(&rules) {
             queue.set_limits(
                 Limits::from_controllers(&queue.name(), &rules.config.queues).paced_as(model),
             );
         }
+        self.note_change_of(&subscription);
         subscription
+    }
+
+    /// Has the other members told, if the subscription is one that the cluster shares.
+    pub fn note_change_of(&self, subscription: &Subscription) {
+        if subscription.is_cluster_share {
+            self.events.note_cluster_state();
+        }
     }
 
     pub fn remove(&self, subscription: &Subscription) {
@@ -80,17 +96,18 @@ impl SubscriptionIndex {
     fn withdraw(&self, subscription: &Subscription) {
         self.stop_announcing(subscription);
         subscription.unregister_trim();
+        self.note_change_of(subscription);
     }
 
     fn announce(&self, subscription: &Subscription) {
         if !subscription.announced.swap(true, Ordering::Relaxed) {
-            self.events.add_interest(&subscription.spec.pattern, durability(subscription));
+            self.events.add_interest(&subscription.spec.pattern, wanted(subscription));
         }
     }
 
     fn stop_announcing(&self, subscription: &Subscription) {
         if subscription.announced.swap(false, Ordering::Relaxed) {
-            self.events.remove_interest(&subscription.spec.pattern, durability(subscription));
+            self.events.remove_interest(&subscription.spec.pattern, wanted(subscription));
         }
     }
 }

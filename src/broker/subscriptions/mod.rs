@@ -9,13 +9,19 @@
 //! | [`Durables`] | Are named by a client, and stored | One each, stored |
 //! | [`Sessions`] | Are the filters of an MQTT session | One for each session or shared group |
 //! | [`Bindings`] | Are made by an administrator | A named queue |
+//!
+//! `cluster.rs` is how a cluster moves sessions and durables (`moving.rs`), and gives every member a
+//! queue for each shared subscription (`share.rs`).
 
 mod bindings;
+mod cluster;
 mod durable;
 mod index;
+mod moving;
 mod non_durable;
 mod ownership;
 mod session;
+mod share;
 mod subscription;
 mod topics;
 mod tree;
@@ -28,12 +34,14 @@ pub use bindings::Bindings;
 pub use durable::Durables;
 pub(super) use durable::KnownRouters;
 pub(super) use index::SubscriptionIndex;
+pub(super) use moving::{Adopted, Departed, Residence, Resumable};
 pub(super) use non_durable::NonDurables;
 pub(super) use session::{Attachment, Opened, RecordPart, part_key};
 pub use session::{
     FilterError, NEVER_EXPIRES, NewSession, SessionError, SessionFilter, SessionRequest, Sessions,
     Will,
 };
+pub(super) use share::LocalShare;
 pub use subscription::{Binding, FilterOptions, Subscription, SubscriptionSpec};
 pub use topics::DefinedTopics;
 pub use tree::TopicTree;
@@ -82,12 +90,13 @@ impl Subscriptions {
         all.sort_by_key(|subscription| subscription.queue.id());
         all.extend(self.bindings.lock().values().cloned());
         all.extend(self.sessions.lock().subscriptions());
+        all.retain(|subscription| !subscription.queue.has_moved());
         all
     }
 
     /// Ends the subscription or session of a queue that has met a slow-subscriber condition.
     pub(super) fn evict(&self, queue: &Queue, limit: u64) {
-        if queue.is_deleted() {
+        if queue.is_deleted() || queue.has_moved() {
             return;
         }
         tracing::warn!(queue = ?queue.name(), limit, "slow subscriber disconnected, and its queue deleted");

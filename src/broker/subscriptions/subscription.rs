@@ -3,13 +3,13 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
-use super::usage::Usage;
+use super::usage::{Sharing, Usage};
 use crate::access::{
     Durability, Identity, PolicyAction, ResolvedAttributes, Rights, Rules, Target,
 };
 use crate::broker::queue::{HardLimit, NEVER_TRIMMED, Queue, QueueKind};
 use crate::config::{DeclaredDurable, QueueController, TopicPolicy};
-use crate::message::{Class, Message};
+use crate::message::{Class, Message, Reading};
 use crate::names::ClientId;
 use crate::selector::Selector;
 use crate::topic::{Pattern, QueueAddress, Topic, TopicBuf};
@@ -70,8 +70,10 @@ pub struct Subscription {
     pub queue: Arc<Queue>,
     /// Set for a filter of a session or of a shared group.
     pub(in crate::broker) options: Option<FilterOptions>,
-    /// Used for a durable.
+    /// Used for a durable, and for any subscription in a cluster.
     pub(super) usage: Usage,
+    /// It is one member's part of a subscription that a whole cluster shares.
+    pub(super) is_cluster_share: bool,
     /// Set for a subscription into a named queue.
     pub binding: Option<Binding>,
     /// The levels of the pattern before its first wildcard. That topic's attributes apply.
@@ -88,7 +90,18 @@ impl Subscription {
     pub(in crate::broker) fn new(spec: SubscriptionSpec, queue: Arc<Queue>) -> Self {
         let prefix = spec.pattern.prefix();
         let (options, usage, binding, announced, arrivals, trim) = Default::default();
-        Self { spec, queue, options, usage, binding, prefix, announced, arrivals, trim }
+        Self {
+            spec,
+            queue,
+            options,
+            usage,
+            is_cluster_share: false,
+            binding,
+            prefix,
+            announced,
+            arrivals,
+            trim,
+        }
     }
 
     pub(super) fn with_options(self, options: FilterOptions) -> Self {
@@ -109,6 +122,17 @@ impl Subscription {
             && !self.spec.pattern.root().is_some_and(QueueAddress::is_root)
     }
 
+    pub(super) fn is_shared(&self) -> bool {
+        self.usage.sharing == Some(Sharing::Shared)
+            || matches!(self.queue.kind(), QueueKind::Shared { .. })
+    }
+
+    /// The least that a message's stamp must say of this router, for the subscription to take it.
+    pub(in crate::broker) fn gate(&self) -> Reading {
+        let clock = self.usage.coverage.as_ref().map_or(0, |coverage| coverage.gate);
+        Reading { clock, is_lead: self.is_cluster_share }
+    }
+
     /// Whether the subscription's owner may read a message. `name` is the message's topic, or one
     /// that the message's predicate has matched.
     pub(in crate::broker) fn is_entitled_to(
@@ -118,7 +142,10 @@ impl Subscription {
         rules: &Rules,
     ) -> bool {
         let Some(binding) = &self.binding else {
-            return self.queue.is_entitled_to(topic, name, rules);
+            // The owners of a cluster's MQTT group are spread over its members, so it is only the
+            // check at delivery that can tell.
+            return (self.is_cluster_share && self.options.is_some())
+                || self.queue.is_entitled_to(topic, name, rules);
         };
         binding.identity().is_none_or(|who| {
             rules.allows_receiving(&who, Durability::Durable, topic, name)

@@ -1,6 +1,9 @@
 //! What a durable remembers of how clients have opened it. With that its own client finds it again,
 //! and a client that means another durable does not take it.
 
+use std::sync::Arc;
+
+use crate::broker::lineage::{Coverage, Opening};
 use crate::names::{ClientId, DurableName};
 
 /// How many consumers a durable may have at once.
@@ -32,9 +35,18 @@ pub struct Usage {
     /// `None` until a client has opened the durable as shared or as unshared.
     pub sharing: Option<Sharing>,
     pub suffixes: Suffixes,
+    /// This and the fields below are set only in a cluster.
+    pub opening: Option<Box<Opening>>,
+    pub coverage: Option<Arc<Coverage>>,
+    /// It is a shared subscription that only the clients of other members keep alive.
+    pub is_replica: bool,
 }
 
 impl Usage {
+    pub fn opening(&self) -> Opening {
+        self.opening.as_deref().copied().unwrap_or_default()
+    }
+
     pub fn accepts_suffix(&self, suffix: &str) -> bool {
         match &self.suffixes {
             Suffixes::Routers(routers) => routers.iter().any(|router| router == suffix),

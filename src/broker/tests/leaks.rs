@@ -248,9 +248,12 @@ impl World {
             )
         });
         let request = SessionRequest { identity, clean_start: false, expiry_seconds: 1000, will };
-        let Poll::Ready(Ok(mut session)) =
-            self.bench.broker.clients.poll_session(request, Now::at(self.bench.now), Waker::noop())
-        else {
+        let Poll::Ready(Ok(mut session)) = self.bench.broker.clients.poll_session(
+            request,
+            &mut None,
+            Now::at(self.bench.now),
+            Waker::noop(),
+        ) else {
             return None;
         };
         for _ in 0..3 {

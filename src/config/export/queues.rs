@@ -1,8 +1,10 @@
-//! Writes `sys$queuemanager`: each `<queue-controller>`, `<queue>` and `<composite-queue>`.
+//! Writes `sys$queuemanager`: each `<queue-controller>`, `<queue>`, `<composite-queue>` and
+//! `<clustered-queue>`.
 
 use super::node::{Node, named};
 use crate::config::{
-    CompositeBinding, CompositeQueue, DeclaredQueue, DeliveryAttributes, QueueSettings,
+    ClusteredQueue, CompositeBinding, CompositeQueue, DeclaredQueue, DeliveryAttributes,
+    QueueSettings,
 };
 
 fn with_delivery(node: Node, delivery: &DeliveryAttributes) -> Node {
@@ -23,6 +25,16 @@ fn composite((name, composite): (&String, &CompositeQueue)) -> Node {
     named("composite-queue", name)
         .list("queue-bindings", queues.into_iter().map(|queue| binding("queue-binding", queue)))
         .list("topic-bindings", topics.into_iter().map(|topic| binding("topic-binding", topic)))
+}
+
+fn clustered((name, queue): (&String, &ClusteredQueue)) -> Node {
+    let bindings = queue.bindings.iter().map(|(name, redispatches)| {
+        named("queue-binding", name).with("redispatch-enabled", redispatches)
+    });
+    named("clustered-queue", name)
+        .with("message-group-enabled", queue.group_property.is_some())
+        .with_some("message-group-property", queue.group_property.as_ref())
+        .list("queue-bindings", bindings)
 }
 
 pub fn swiftlet(settings: &QueueSettings) -> Node {
@@ -55,4 +67,5 @@ pub fn swiftlet(settings: &QueueSettings) -> Node {
         .list("queue-controllers", controllers)
         .list("queues", queues)
         .list("composite-queues", settings.composites.iter().map(composite))
+        .list("clustered-queues", settings.clustered.iter().map(clustered))
 }

@@ -27,9 +27,15 @@ pub fn swiftlet(settings: &RoutingSettings) -> Node {
             .with("type", word(&RouteFilter::TYPES, (filter.include, filter.by_hop)))
             .list("routers", filter.routers.iter().map(|router| named("router", router)))
     });
+    let static_routes = settings
+        .static_routes
+        .iter()
+        .map(|route| named("static-route", &route.destinations).with("store-at", &route.hub));
     named("swiftlet", "sys$routing")
+        .with_some("cluster", settings.cluster.as_ref())
         .with("route-announce-hop-limit", settings.hop_limit.unwrap_or(0))
         .list("listeners", listeners)
         .list("connectors", connectors)
         .list("filters", filters)
+        .list("static-routes", static_routes)
 }

@@ -27,6 +27,8 @@ const SILENT_TICKS: u32 = 30;
 struct Origin {
     /// The last version that was applied. It is `None` until a full state has come.
     version: Option<u64>,
+    /// It is in this router's cluster.
+    is_member: bool,
     silent_ticks: u32,
     ticks_until_request: u32,
 }
@@ -72,28 +74,33 @@ impl AnnouncementReceiver {
     }
 
     /// Applies an announcement if it is a full state, or follows the last one that was applied.
+    /// Returns whether it said anything of the router's part in clusters.
     pub fn receive(
         &mut self,
         route: &Route,
         announcement: Announcement,
         broker: &Broker,
         neighbours: &mut Neighbours,
-    ) -> Result<(), LinkError> {
+    ) -> Result<bool, LinkError> {
         let origin = self.routers.entry(route.peer.name.clone()).or_default();
         origin.silent_ticks = 0;
         if origin.version.is_some_and(|version| announcement.version <= version) {
-            return Ok(());
+            return Ok(false);
         }
         if announcement.base.is_some() && announcement.base != origin.version {
             origin.request_full(route, Some(announcement.version), neighbours);
-            return Ok(());
+            return Ok(false);
         }
         let version = announcement.version;
-        let update = read_update(announcement)
+        let has_state = announcement.base.is_none() || announcement.cluster.is_some();
+        if let Some(state) = announcement.cluster.as_ref() {
+            origin.is_member = broker.config().routing.cluster.as_ref() == Some(&state.name);
+        }
+        let update = read_update(announcement, origin.is_member)
             .ok_or(LinkError::Malformed("an announcement with a bad name in it"))?;
         broker.remote.apply_announcement(&route.peer.name, update);
         (origin.version, origin.ticks_until_request) = (Some(version), 0);
-        Ok(())
+        Ok(has_state)
     }
 
     /// Forgets a router's version, and tells the broker that its announcements have lapsed.
@@ -113,15 +120,16 @@ impl AnnouncementReceiver {
 }
 
 /// Returns `None` if a pattern, a topic or the filter is malformed.
-fn read_update(announcement: Announcement) -> Option<RemoteUpdate> {
-    let mut update = RemoteUpdate::default();
+fn read_update(announcement: Announcement, is_member: bool) -> Option<RemoteUpdate> {
+    let (clock, cluster) = (announcement.clock, announcement.cluster);
+    let mut update = RemoteUpdate { clock, cluster, ..RemoteUpdate::default() };
     if announcement.base.is_none() {
         update.full = Some(wire::filter_from_wire(announcement.filter).ok()?);
     }
-    let interest = announcement
-        .interest
-        .into_iter()
-        .map(|interest| (interest.pattern, Some(interest.durable)));
+    // A member has the cluster's shared subscriptions itself, so it sends no message for those.
+    let interest = announcement.interest.into_iter().map(|interest| {
+        (interest.pattern, (!(interest.only_shared && is_member)).then_some(interest.durable))
+    });
     for (pattern, durable) in
         interest.chain(announcement.withdrawn.into_iter().map(|pattern| (pattern, None)))
     {

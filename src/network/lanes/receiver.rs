@@ -11,16 +11,19 @@ use std::sync::Arc;
 use std::task::{Poll, Waker};
 
 use super::sender::WINDOW;
-use crate::broker::{Broker, Publication, Publisher};
-use crate::message::{BatchBuilder, Class, Malformed, Message};
+use super::sink::{HighWater, Sink};
+use crate::broker::{Broker, Publication};
+use crate::message::Malformed;
 use crate::names::RouterName;
 use crate::network::error::LinkError;
-use crate::network::ids::InboundLane;
+use crate::network::hubs::stores_for;
+use crate::network::ids::{InboundLane, Route};
 use crate::network::neighbours::Neighbours;
 use crate::network::signal::{Signal, Signals};
 use crate::network::wire::ReturnPath;
 use crate::proto::link::{LaneAck, LaneData, Run, routed};
 use crate::store::{Key, Mutation, Space, StoreError, Ticket, Urgency};
+use crate::topic::LaneRoot;
 
 /// The total size of the frames that all lanes may keep while flow control holds them back.
 const MAX_HELD_BYTES: u64 = 64 << 20;
@@ -37,14 +40,6 @@ impl InboundLane {
     fn key(&self) -> Key {
         origin_key(&self.origin).number(self.incarnation.0).text(&self.root)
     }
-}
-
-/// The stored high-water marks of one lane.
-#[derive(Clone, PartialEq, prost::Message)]
-struct HighWater {
-    /// For each class, the sequence number that follows the highest one published so far.
-    #[prost(btree_map = "uint32, uint64", tag = "1")]
-    next_seq: BTreeMap<u32, u64>,
 }
 
 /// A frame's messages without the duplicates, ready to be published.
@@ -69,8 +64,10 @@ struct Receiver {
     lane: InboundLane,
     /// The way that the last frame came. Acknowledgements go back along it.
     return_path: ReturnPath,
+    /// The root as that frame had it.
+    wire_root: String,
     broker: Arc<Broker>,
-    publisher: Publisher,
+    sink: Sink,
     waker: Waker,
     marks: HighWater,
     /// The marks are ahead of the store's, since non-persistent messages move them without a write.
@@ -95,37 +92,21 @@ struct Receiver {
 }
 
 impl Receiver {
-    /// Checks that a frame's messages belong to this lane, and drops the duplicates.
     fn prepare(&self, runs: &[Run]) -> Result<PreparedFrame, Malformed> {
         let mut marks = self.held.back().map_or(&self.marks, |last| &last.marks).clone();
-        // A batch ends where the class changes, so that the classes keep their order.
-        let mut batches: Vec<(Class, BatchBuilder)> = Vec::new();
-        for run in runs {
-            let class =
-                Class::from_code(run.class).filter(|_| !run.records.is_empty()).ok_or(Malformed)?;
-            let next = marks.next_seq.entry(run.class).or_default();
-            let mut seq = run.first_seq;
-            let mut batch = batches.pop_if(|(last, _)| *last == class).unwrap_or_default().1;
-            batch.extend(&run.records, |message| {
-                let is_stray = |message: &Message<'_>| {
-                    // A zero byte separates the levels of a topic.
-                    let in_root = message.topic_bytes().strip_prefix(self.lane.root.as_bytes());
-                    message.class != class || !matches!(in_root, Some([] | [0, ..]))
-                };
-                if message.is_some_and(is_stray) {
-                    return Err(Malformed);
-                }
-                seq = seq.checked_add(1).ok_or(Malformed)?;
-                // `seq` is now one past this message, as `next` is one past the last one kept.
-                let is_new = seq > *next;
-                *next = seq.max(*next);
-                Ok(is_new)
-            })?;
-            batches.push((class, batch));
-        }
-        let batches = batches.into_iter().map(|(_, batch)| batch.finish());
+        let is_from_hub = self.return_path.peer.name != self.lane.origin;
+        let publication = self.sink.prepare(runs, is_from_hub, &mut marks)?;
         let bytes = runs.iter().map(|run| run.records.len() as u64).sum();
-        Ok(PreparedFrame { publication: self.publisher.forwarded(batches), marks, bytes })
+        Ok(PreparedFrame { publication, marks, bytes })
+    }
+
+    /// Whether a frame is to be ignored. The origin and a hub may both send the lane for a moment, when
+    /// the origin changes its way. Their epochs are unrelated, so they take turns.
+    fn ignores(&self, sender: &RouterName, data: &LaneData) -> bool {
+        match *sender == self.return_path.peer.name {
+            true => data.epoch < self.epoch,
+            false => !self.held.is_empty() || !self.unsynced.is_empty(),
+        }
     }
 
     /// Adds a frame to `held` if it is the next one and there is room for it.
@@ -135,7 +116,8 @@ impl Receiver {
         data: &LaneData,
         total_held_bytes: u64,
     ) -> Result<(), Malformed> {
-        if data.epoch > self.epoch {
+        if data.epoch > self.epoch || return_path.peer.name != self.return_path.peer.name {
+            self.wire_root.clone_from(&data.root);
             (self.epoch, self.taken_frames, self.synced_frames, self.gap) =
                 (data.epoch, 0, 0, false);
             self.drop_held();
@@ -168,11 +150,12 @@ impl Receiver {
             self.held.front().filter(|_| !self.blocked)
         {
             let mut written = false;
-            let Poll::Ready(receipt) =
-                self.publisher.poll_publish_with(publication, Some(&self.waker), |_| {
-                    written = true;
-                    vec![Mutation::put(self.lane.key(), marks)]
-                })
+            let mark = || {
+                written = true;
+                Mutation::put(self.lane.key(), marks)
+            };
+            let Poll::Ready(ticket) =
+                self.sink.poll_take(publication, mark, &self.broker, &self.waker)
             else {
                 self.blocked = true;
                 break;
@@ -182,7 +165,7 @@ impl Receiver {
             self.held_bytes -= bytes;
             self.held.pop_front();
             self.taken_frames += 1;
-            self.ticket = self.ticket.max(receipt.ticket);
+            self.ticket = self.ticket.max(ticket);
             self.unsynced.push_back((self.ticket, self.taken_frames));
         }
         if self.blocked && !self.held.is_empty() && self.broker.queues.is_short_of_memory() {
@@ -202,7 +185,7 @@ impl Receiver {
                 self.gap = false;
             }
             let ack = LaneAck {
-                root: self.lane.root.to_string(),
+                root: self.wire_root.clone(),
                 epoch: self.epoch,
                 frames: self.synced_frames,
                 gap,
@@ -228,8 +211,8 @@ impl Receiver {
 }
 
 /// How many frames of an epoch a lane has taken.
-#[derive(Default)]
 struct Position {
+    sender: RouterName,
     epoch: u64,
     frames: u64,
 }
@@ -250,24 +233,51 @@ impl LaneReceivers {
         &mut self,
         return_path: ReturnPath,
         data: LaneData,
-        broker: &Arc<Broker>,
+        (broker, routes): (&Arc<Broker>, &BTreeMap<RouterName, Route>),
         signals: &Arc<Signals>,
         neighbours: &mut Neighbours,
     ) -> Result<(), LinkError> {
-        let lane = InboundLane {
-            origin: return_path.peer.name.clone(),
-            incarnation: return_path.peer.incarnation,
-            root: data.root.as_str().into(),
-        };
-        let Position { epoch, frames } = self.idle_positions.remove(&lane).unwrap_or_default();
+        let (sender, mut root) =
+            (&return_path.peer, LaneRoot { deposit_for: None, origin: None, root: &data.root });
+        let mut is_special = false;
+        if LaneRoot::is_special(&data.root) {
+            // On a router that knows no clusters, such a root is only a topic that a client chose.
+            match broker
+                .remote
+                .with_view(&sender.name, |view| view.seen.then_some(view.cluster.is_some()))
+            {
+                Some(Some(knows_clusters)) => is_special = knows_clusters,
+                _ => return Ok(()),
+            }
+        }
+        if is_special {
+            let parsed = LaneRoot::parse(&data.root).filter(|root| {
+                root.origin.as_ref().is_none_or(|origin| origin.router != sender.name)
+            });
+            root = parsed.ok_or(LinkError::Malformed("a bad root of a lane"))?;
+        }
+        if root
+            .deposit_for
+            .as_ref()
+            .is_some_and(|destination| !stores_for(&return_path, destination, routes, broker))
+        {
+            if data.number == 0 && !data.runs.is_empty() {
+                tracing::warn!(router = %sender.name, lane = ?data.root, "this router does not store the messages, because a route filter hides their destination");
+            }
+            return Ok(());
+        }
+        let lane = InboundLane::of(sender, &root);
+        let idle = self.idle_positions.remove(&lane).filter(|idle| idle.sender == sender.name);
+        let (epoch, frames) = idle.map_or((0, 0), |idle| (idle.epoch, idle.frames));
         let receiver = match self.lanes.entry(lane.clone()) {
             Entry::Occupied(entry) => entry.into_mut(),
             Entry::Vacant(entry) => entry.insert(Receiver {
                 marks: broker.store().record(&lane.key())?.unwrap_or_default(),
                 marks_unwritten: false,
                 return_path: return_path.clone(),
+                wire_root: data.root.clone(),
                 broker: broker.clone(),
-                publisher: broker.pipeline.forwarder(lane.origin.clone()),
+                sink: Sink::new(&lane, &root, is_special, broker),
                 waker: signals.waker(Signal::Receiver(lane.clone())),
                 lane,
                 ticket: Ticket::default(),
@@ -282,7 +292,7 @@ impl LaneReceivers {
                 idle_ticks: 0,
             }),
         };
-        if data.epoch < receiver.epoch {
+        if receiver.ignores(&sender.name, &data) {
             return Ok(());
         }
         let held_by_others = self.held_bytes - receiver.held_bytes;
@@ -308,8 +318,9 @@ impl LaneReceivers {
             if self.idle_positions.len() >= MAX_IDLE_POSITIONS {
                 self.idle_positions.pop_first();
             }
-            self.idle_positions
-                .insert(lane, Position { epoch: idle.epoch, frames: idle.taken_frames });
+            let (sender, epoch, frames) =
+                (idle.return_path.peer.name, idle.epoch, idle.taken_frames);
+            self.idle_positions.insert(lane, Position { sender, epoch, frames });
         }
     }
 

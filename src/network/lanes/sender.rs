@@ -8,21 +8,21 @@
 //! link that is not paced, only the acknowledgements show the rate, so the lane has a congestion
 //! window that follows those.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::task::{Poll, Waker};
 
-use crate::broker::{Broker, Closed, Consumer, Queue, QueueKind, Tag};
+use crate::broker::{Closed, Consumer, Queue, Tag};
 use crate::message::{Now, Tally, Uptime};
 use crate::names::RouterName;
 use crate::network::ids::{LinkId, Peer, Route};
 use crate::network::link::{Allowance, Link, Offer};
 use crate::network::neighbours::Neighbours;
-use crate::network::signal::{Signal, Signals};
 use crate::network::window::{Limits, Window, clock_ms};
 use crate::network::wire;
 use crate::proto::link::{LaneAck, LaneData, Run, routed};
-use crate::store::{QueueId, Store};
+use crate::store::Store;
+use crate::topic::LaneRoot;
 
 /// The most that one lane may have unacknowledged.
 pub const WINDOW: Tally = Tally { count: 16_384, bytes: 4 << 20 };
@@ -44,7 +44,10 @@ const LIMITS: Limits = Limits {
 /// The state of a lane that has a route. Only a lane with a route has a consumer, and so only such
 /// a lane holds publishers back.
 struct Attached {
+    /// It leads to the lane's destination, or to a hub.
     route: Route,
+    /// The root as the frames have it.
+    wire_root: String,
     consumer: Consumer,
     /// The congestion window. It is `None` if the route is one paced link.
     window: Option<Window>,
@@ -60,14 +63,15 @@ struct InFlight {
 }
 
 /// The sending end of one lane.
-struct Sender {
-    queue: Arc<Queue>,
+pub struct Sender {
+    pub queue: Arc<Queue>,
     store: Arc<Store>,
-    root: Arc<str>,
+    pub destination: RouterName,
+    pub root: Arc<str>,
     waker: Waker,
     attached: Option<Attached>,
-    /// The run of the destination that messages were last sent to.
-    destination_run: Option<u64>,
+    /// The destination or the hub that messages were last sent to.
+    receiver: Option<Peer>,
     /// A route has led to another run of the destination, and no acknowledgement has come since.
     /// Until one does, the lane sends only probes, because it cannot tell which of the two runs has
     /// ended.
@@ -88,8 +92,37 @@ struct Sender {
 }
 
 impl Sender {
-    /// Moves the lane to a new route, or detaches it from its queue if there is none.
-    fn reroute(&mut self, route: Option<&Route>, neighbours: &mut Neighbours) {
+    pub fn new(
+        queue: Arc<Queue>,
+        (destination, root): (RouterName, Arc<str>),
+        store: Arc<Store>,
+        waker: Waker,
+    ) -> Self {
+        Self {
+            queue,
+            store,
+            destination,
+            root,
+            waker,
+            attached: None,
+            receiver: None,
+            awaits_answer: false,
+            epoch: 0,
+            acknowledged_frames: 0,
+            in_flight: VecDeque::new(),
+            in_flight_total: Tally::default(),
+            ticks_without_ack: 0,
+            probe_ticks: PROBE_TICKS,
+            refused_bytes: 0,
+            is_unreadable: false,
+        }
+    }
+
+    /// Moves the lane to a route, or detaches it from its queue if there is none.
+    pub fn reroute(&mut self, route: Option<&Route>, neighbours: &mut Neighbours) {
+        if self.attached.as_ref().map(|attached| &attached.route) == route {
+            return;
+        }
         let consumer = self.attached.take().map(|attached| attached.consumer);
         let Some(route) = route else { return };
         let consumer = consumer.unwrap_or_else(|| {
@@ -97,11 +130,14 @@ impl Sender {
             self.in_flight_total = WINDOW;
             self.queue.attach()
         });
-        self.awaits_answer |= *self.destination_run.get_or_insert(route.peer.run) != route.peer.run;
+        self.awaits_answer |=
+            *self.receiver.get_or_insert_with(|| route.peer.clone()) != route.peer;
+        let deposit_for = Some(self.destination.clone()).filter(|name| *name != route.peer.name);
+        let wire_root = LaneRoot { deposit_for, origin: None, root: &self.root }.to_string();
         let is_paced =
             route.path.len() == 1 && neighbours.links.get(&route.link).is_some_and(Link::is_paced);
         let window = (!is_paced).then(|| Window::new(&LIMITS));
-        self.attached = Some(Attached { route: route.clone(), consumer, window });
+        self.attached = Some(Attached { route: route.clone(), wire_root, consumer, window });
         self.start_epoch(neighbours);
     }
 
@@ -120,7 +156,7 @@ impl Sender {
         self.schedule(neighbours);
     }
 
-    fn schedule(&mut self, neighbours: &mut Neighbours) {
+    pub fn schedule(&mut self, neighbours: &mut Neighbours) {
         let link = self
             .attached
             .as_ref()
@@ -130,9 +166,9 @@ impl Sender {
 
     /// Takes messages from the queue for one frame. With none to send, it makes a probe if one is
     /// due.
-    fn next_frame(&mut self, link: LinkId, allowance: Allowance, me: &Peer, now: Now) -> Offer {
+    pub fn next_frame(&mut self, link: LinkId, allowance: Allowance, me: &Peer, now: Now) -> Offer {
         let may_send = !self.awaits_answer && self.in_flight_total.bytes < WINDOW.bytes;
-        let Some(Attached { route, consumer, window }) =
+        let Some(Attached { route, wire_root, consumer, window }) =
             self.attached.as_mut().filter(|attached| attached.route.link == link)
         else {
             return Offer::Nothing;
@@ -187,25 +223,26 @@ impl Sender {
             first_seq: run.first_seq.0,
             records: run.records(),
         });
-        let data = LaneData {
-            root: self.root.to_string(),
-            epoch: self.epoch,
-            number,
-            runs: runs.collect(),
-        };
+        let data =
+            LaneData { root: wire_root.clone(), epoch: self.epoch, number, runs: runs.collect() };
         Offer::frame(wire::envelope(me, &route.peer, &route.path, routed::Kind::Data(data)))
     }
 
     /// Removes acknowledged messages from the queue. It ignores an acknowledgement from another
     /// epoch.
-    fn acknowledge(&mut self, ack: &LaneAck, now: Uptime, neighbours: &mut Neighbours) {
-        let Some(Attached { route, consumer, window }) =
+    pub fn acknowledge(&mut self, ack: &LaneAck, now: Uptime, neighbours: &mut Neighbours) {
+        let Some(Attached { route, consumer, window, .. }) =
             self.attached.as_mut().filter(|_| ack.epoch == self.epoch)
         else {
             return;
         };
         // A destination that has restarted no longer knows which non-persistent messages it had.
-        if self.destination_run.replace(route.peer.run) != Some(route.peer.run) {
+        if self.receiver.as_ref() != Some(&route.peer)
+            && self
+                .receiver
+                .replace(route.peer.clone())
+                .is_some_and(|old| old.name == route.peer.name)
+        {
             consumer.abandon_non_persistent();
         }
         self.awaits_answer = false;
@@ -226,173 +263,12 @@ impl Sender {
         self.ticks_without_ack = 0;
         if ack.gap { self.start_epoch(neighbours) } else { self.schedule(neighbours) }
     }
-}
 
-/// The sending ends of all of this router's lanes.
-#[derive(Default)]
-pub struct LaneSenders {
-    lanes: BTreeMap<QueueId, Sender>,
-    /// The id of each lane, by destination and root topic.
-    by_router: BTreeMap<RouterName, BTreeMap<Arc<str>, QueueId>>,
-}
-
-impl LaneSenders {
-    /// Starts sending a lane's queue. It replaces any earlier lane for the same destination and
-    /// root.
-    pub fn add(
-        &mut self,
-        queue: Arc<Queue>,
-        routes: &BTreeMap<RouterName, Route>,
-        broker: &Broker,
-        signals: &Arc<Signals>,
-        neighbours: &mut Neighbours,
-    ) {
-        let QueueKind::Lane { router, root } = queue.kind().clone() else { return };
-        let id = queue.id();
-        let mut sender = Sender {
-            queue,
-            store: broker.store().clone(),
-            root: root.clone(),
-            waker: signals.waker(Signal::Sender(id)),
-            attached: None,
-            destination_run: None,
-            awaits_answer: false,
-            epoch: 0,
-            acknowledged_frames: 0,
-            in_flight: VecDeque::new(),
-            in_flight_total: Tally::default(),
-            ticks_without_ack: 0,
-            probe_ticks: PROBE_TICKS,
-            refused_bytes: 0,
-            is_unreadable: false,
-        };
-        sender.reroute(routes.get(&router), neighbours);
-        self.lanes.insert(id, sender);
-        if let Some(retired) = self.by_router.entry(router).or_default().insert(root, id) {
-            self.lanes.remove(&retired);
-        }
-    }
-
-    pub fn reroute(
-        &mut self,
-        router: &RouterName,
-        route: Option<&Route>,
-        neighbours: &mut Neighbours,
-    ) {
-        for id in self.by_router.get(router).into_iter().flat_map(BTreeMap::values) {
-            self.lanes.entry(*id).and_modify(|sender| sender.reroute(route, neighbours));
-        }
-    }
-
-    pub fn schedule(&mut self, lane: QueueId, neighbours: &mut Neighbours) {
-        self.lanes.entry(lane).and_modify(|sender| sender.schedule(neighbours));
-    }
-
-    pub fn acknowledge(
-        &mut self,
-        router: &RouterName,
-        ack: &LaneAck,
-        now: Uptime,
-        neighbours: &mut Neighbours,
-    ) {
-        if let Some(id) = self.by_router.get(router).and_then(|roots| roots.get(ack.root.as_str()))
-        {
-            self.lanes.entry(*id).and_modify(|sender| sender.acknowledge(ack, now, neighbours));
-        }
-    }
-
-    pub fn next_frame(
-        &mut self,
-        lane: QueueId,
-        link: LinkId,
-        allowance: Allowance,
-        me: &Peer,
-        now: Now,
-    ) -> Offer {
-        let sender = self.lanes.get_mut(&lane);
-        sender.map_or(Offer::Nothing, |sender| sender.next_frame(link, allowance, me, now))
-    }
-
-    /// Advances the probe timers, and forgets lanes whose queues have been deleted.
+    /// Advances the probe timer.
     pub fn tick(&mut self, neighbours: &mut Neighbours) {
-        self.lanes.retain(|_, sender| {
-            if !sender.in_flight.is_empty() || sender.is_unreadable || sender.awaits_answer {
-                sender.ticks_without_ack = sender.ticks_without_ack.saturating_add(1);
-                sender.schedule(neighbours);
-            }
-            !sender.queue.is_deleted()
-        });
-        self.by_router.retain(|_, roots| {
-            roots.retain(|_, id| self.lanes.contains_key(id));
-            !roots.is_empty()
-        });
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::broker::testing::{NON_PERSISTENT, TestBroker};
-    use crate::broker::{DropReason, RemoteUpdate};
-    use crate::message::Millis;
-    use crate::network::{Framing, Network, Reassembly};
-    use crate::proto::link::frame;
-    use crate::store::Incarnation;
-    use crate::topic::Pattern;
-
-    fn far(run: u64) -> Peer {
-        Peer { name: RouterName::new("far").unwrap(), incarnation: Incarnation(1), run }
-    }
-
-    /// Links to one run of the destination, and returns the link and the lane's frames on it.
-    fn link_to(test: &TestBroker, network: &mut Network, run: u64) -> (LinkId, Vec<LaneData>) {
-        let link = network.link_up(far(run), String::new(), Framing::Plain).unwrap();
-        network.run(Waker::noop());
-        // A lane sends nothing until the store says that it may have.
-        test.commit();
-        let (mut reassembly, mut frames) = (Reassembly::default(), Vec::new());
-        while let Poll::Ready(chunk) =
-            network.poll_transmit(link, Now::at(Millis(1000)), Waker::noop())
-        {
-            let frame = reassembly.push(chunk.unwrap()).unwrap().frame;
-            if let Some(frame::Kind::Routed(routed)) = frame.and_then(|frame| frame.kind)
-                && let Some(routed::Kind::Data(data)) = routed.kind
-            {
-                frames.push(data);
-            }
-        }
-        (link, frames)
-    }
-
-    #[test]
-    fn non_persistent_messages_are_given_up_only_once_another_run_has_answered() {
-        let test = TestBroker::new("");
-        let interest = [(Pattern::dotted("t").unwrap(), Some(true))].into();
-        let update = RemoteUpdate { interest, ..RemoteUpdate::default() };
-        test.broker.remote.apply_announcement(&far(0).name, update);
-        test.publish("t", NON_PERSISTENT, 0..3);
-        let mut network = Network::new(test.broker.clone(), 9);
-        let in_doubt = || test.broker.queues.drops().get(DropReason::InDoubt);
-
-        // Routes to both runs come and go, and nothing says which run is the later one.
-        for (run, has_messages) in [(1, true), (2, false), (1, false)] {
-            let (link, frames) = link_to(&test, &mut network, run);
-            assert_eq!(Vec::from_iter(frames.iter().map(|f| !f.runs.is_empty())), [has_messages]);
-            network.link_down(link);
-        }
-        test.publish("t", NON_PERSISTENT, 3..5);
-
-        for (run, given_up) in [(1, 0), (2, 3)] {
-            let (link, frames) = link_to(&test, &mut network, run);
-            let ack = LaneAck { root: "t".into(), epoch: frames[0].epoch, frames: 0, gap: false };
-            network.lane_senders.acknowledge(
-                &far(run).name,
-                &ack,
-                Uptime::default(),
-                &mut network.neighbours,
-            );
-            assert_eq!(in_doubt(), given_up);
-            network.link_down(link);
+        if !self.in_flight.is_empty() || self.is_unreadable || self.awaits_answer {
+            self.ticks_without_ack = self.ticks_without_ack.saturating_add(1);
+            self.schedule(neighbours);
         }
     }
 }

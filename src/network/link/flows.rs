@@ -26,6 +26,10 @@ enum Subject {
     Resync,
     RetainedWants,
     RetainedPages,
+    Progress,
+    Demands,
+    HubQueries,
+    HubReports,
     /// This and `Data` hold the lane's root topic.
     Acks(String),
     Data(String),
@@ -48,7 +52,7 @@ impl FlowKey {
 
     /// Whether the flow's frames go ahead of messages and retained values.
     pub fn is_control(&self) -> bool {
-        !matches!(self.subject, Subject::Data(_) | Subject::RetainedPages)
+        !matches!(self.subject, Subject::Data(_) | Subject::RetainedPages | Subject::HubReports)
     }
 }
 
@@ -111,6 +115,15 @@ impl QueuedFrame {
                 Subject::Data(data.root.clone()),
                 Summary::Data { epoch: data.epoch, is_probe: data.runs.is_empty() },
             ),
+            Some(routed::Kind::Progress(_)) => (Subject::Progress, Summary::Request),
+            Some(routed::Kind::Demands(demands)) => (
+                Subject::Demands,
+                if demands.is_complete { Summary::Request } else { Summary::Changes },
+            ),
+            Some(routed::Kind::HubQuery(_)) => (Subject::HubQueries, Summary::Request),
+            Some(routed::Kind::HubReport(page)) => {
+                (Subject::HubReports, Summary::Page { after: page.after, filter: None })
+            }
             None => (Subject::Unknown, Summary::Request),
         };
         let origin = routed.origin.clone().unwrap_or_default();
@@ -189,7 +202,7 @@ impl Flows {
         };
         let is_same =
             |other: &QueuedFrame| (other.runs, &other.summary) == (frame.runs, &frame.summary);
-        if key.subject == Subject::RetainedPages && flow.frames().any(is_same) {
+        if matches!(frame.summary, Summary::Page { .. }) && flow.frames().any(is_same) {
             return None;
         }
         while let Some(earlier) = flow.waiting.pop_back_if(|earlier| frame.supersedes(earlier)) {

@@ -34,9 +34,13 @@ const fn message(number: u32, fields: &'static [Field]) -> Field {
     Field { number, cost: 0, fields }
 }
 
+/// A list of messages that have lists themselves.
+const fn nested(number: u32, fields: &'static [Field]) -> Field {
+    Field { number, cost: ELEMENT_BYTES, fields }
+}
+
 const ROOT_FILTER: &[Field] = &[list(2, ELEMENT_BYTES)];
-const ROUTES: &[Field] =
-    &[Field { number: 1, cost: ELEMENT_BYTES, fields: &[list(2, ELEMENT_BYTES)] }];
+const ROUTES: &[Field] = &[nested(1, &[list(2, ELEMENT_BYTES)])];
 const ANNOUNCEMENT: &[Field] = &[
     list(3, ANNOUNCED_BYTES),
     list(4, ANNOUNCED_BYTES),
@@ -45,7 +49,13 @@ const ANNOUNCEMENT: &[Field] = &[
     message(7, ROOT_FILTER),
     list(8, ELEMENT_BYTES),
     list(9, ANNOUNCED_BYTES),
+    message(11, &[list(3, ELEMENT_BYTES), nested(4, &[list(2, ELEMENT_BYTES)])]),
 ];
+const PROGRESS: &[Field] =
+    &[list(1, ANNOUNCED_BYTES), nested(2, &[list(2, ANNOUNCED_BYTES)]), list(3, ANNOUNCED_BYTES)];
+const DEMANDS: &[Field] = &[nested(2, &[list(4, ANNOUNCED_BYTES)])];
+const HUB_REPORT: &[Field] =
+    &[nested(3, &[message(3, ROOT_FILTER), list(4, ANNOUNCED_BYTES)]), list(5, ELEMENT_BYTES)];
 const LANE_DATA: &[Field] = &[list(4, ELEMENT_BYTES)];
 const RETAINED_WANT: &[Field] = &[message(2, ROOT_FILTER)];
 const RETAINED_PAGE: &[Field] = &[list(3, ELEMENT_BYTES), message(4, ROOT_FILTER)];
@@ -55,6 +65,10 @@ const ROUTED: &[Field] = &[
     message(6, LANE_DATA),
     message(8, RETAINED_WANT),
     message(9, RETAINED_PAGE),
+    message(10, PROGRESS),
+    message(11, DEMANDS),
+    message(12, &[list(2, ELEMENT_BYTES)]),
+    message(13, HUB_REPORT),
 ];
 const FRAME: &[Field] = &[message(4, ROUTES), message(5, ROUTED)];
 

@@ -2,7 +2,7 @@
 
 use super::codec::{Fault, Value};
 use crate::broker::client::ClientApi;
-use crate::topic::{QueueAddress, Topic, TopicBuf};
+use crate::topic::{QueueAddress, Topic, TopicBuf, parse_share};
 
 /// A type of JMS destination. The numbers are those of the annotations `x-opt-jms-dest` and
 /// `x-opt-jms-reply-to`.
@@ -40,7 +40,7 @@ pub fn as_queue<'a>(
 ) -> Option<QueueAddress<'a>> {
     let address = QueueAddress::parse(text);
     let is_queue = match kind {
-        _ if address.is_temporary() => true,
+        _ if address.is_temporary() || parse_share(text).is_some() => true,
         Some(kind) => kind != Kind::Topic,
         None => address.router.is_some() || broker.has_queue(address.name),
     };

@@ -1,5 +1,7 @@
 //! The `attach` performative: makes a link, and answers with the terminus that the router has set up.
 
+use std::task::{Poll, Waker, ready};
+
 use super::codec::{Fault, Value, Writer, code, condition, write_performative};
 use super::context::Context;
 use super::inbound::{Destination, Inbound};
@@ -21,7 +23,40 @@ fn echo(terminus: Value<'_>, writer: &mut Writer<'_>) {
 }
 
 impl Session {
-    pub fn attach(&mut self, attach: Value<'_>, context: &mut Context) -> Result<(), Fault> {
+    /// Pending while the link's durable is on another member of the cluster.
+    pub fn poll_attach(
+        &mut self,
+        attach: Value<'_>,
+        waker: &Waker,
+        context: &mut Context,
+    ) -> Poll<Result<(), Fault>> {
+        let [name, _, role, _, _, source, _, _, _, _, _, _, desired] = attach.fields()?;
+        let mut found = Ok(());
+        if role.is_true() {
+            let durable = match source.described()? {
+                Some((code::SOURCE, fields)) => {
+                    Terminus::source(fields)?.unshared_durable(name.required_text()?, context)
+                }
+                Some(_) => None,
+                None => Terminus::absent(desired).subscription(name.required_text()?, context).ok(),
+            };
+            if let Some((who, name)) = durable {
+                found =
+                    ready!(context.broker.poll_durable(&mut context.lookup, &who, &name, waker));
+            }
+        }
+        let attached = self.attach(attach, found.map_err(Into::into), context);
+        context.lookup = None;
+        Poll::Ready(attached)
+    }
+
+    /// `found` is the outcome of the search for the link's durable.
+    fn attach(
+        &mut self,
+        attach: Value<'_>,
+        found: Result<(), Fault>,
+        context: &mut Context,
+    ) -> Result<(), Fault> {
         let [
             name,
             handle,
@@ -67,11 +102,10 @@ impl Session {
                 max_bytes: max_bytes.optional()?.filter(|bytes| *bytes > 0).unwrap_or(usize::MAX),
                 default_outcome: terminus.default_outcome,
             };
-            let subscribed = if asked.is_none() {
-                terminus.resume(name, context)
-            } else {
-                terminus.subscribe(name, context)
-            };
+            let subscribed = found.and_then(|()| match asked {
+                None => terminus.resume(name, context),
+                Some(_) => terminus.subscribe(name, context),
+            });
             subscribed.map(|(subscriber, durable)| {
                 context.out.wait_for(subscriber.ticket);
                 LinkState::Outbound(Outbound::new(subscriber, durable, options))

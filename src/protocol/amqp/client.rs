@@ -1,7 +1,7 @@
 //! An open connection: its sessions, and which of them each frame is for.
 
 use std::sync::Arc;
-use std::task::Waker;
+use std::task::{Poll, Waker, ready};
 use std::time::Duration;
 
 use super::codec::{self, Fault, Frame, Value, code, condition, write_performative};
@@ -148,6 +148,7 @@ impl Client {
             partial_bytes,
             held_bytes,
             acknowledged,
+            lookup: None,
         };
         Ok(Box::new(Self {
             sessions: Sessions::new(),
@@ -163,9 +164,13 @@ impl Client {
         &self.claims.registration
     }
 
-    /// Whether flow control or the disk holds back so much that the connection must not be read.
+    /// Whether the connection must not be read, because too much waits for flow control or the disk,
+    /// or because a frame waits for the cluster.
     pub fn is_full(&self) -> bool {
-        self.context.held_bytes.is_full() || self.context.transactions.waits_for_disk()
+        let context = &self.context;
+        context.held_bytes.is_full()
+            || context.transactions.waits_for_disk()
+            || context.lookup.is_some()
     }
 
     /// How many bytes the client has still to be sent.
@@ -198,7 +203,7 @@ impl Client {
     ) -> Result<bool, Fault> {
         let max_frame_bytes = self.context.template.max_frame_bytes as usize;
         while let Some(frame) = codec::frame(input, max_frame_bytes)? {
-            *input = &input[frame.size..];
+            let with_frame = std::mem::replace(input, &input[frame.size..]);
             match frame.performative {
                 _ if frame.is_sasl => {
                     return Err(Fault::new(
@@ -229,7 +234,10 @@ impl Client {
                 Some((code::CLOSE, _)) => return Ok(false),
                 Some((code, fields)) => {
                     self.finish_batch(batch);
-                    self.control(&frame, code, fields)?;
+                    if self.control(&frame, code, fields, waker)?.is_pending() {
+                        *input = with_frame;
+                        break;
+                    }
                 }
             }
         }
@@ -244,11 +252,18 @@ impl Client {
         }
     }
 
-    /// Handles a performative other than `transfer` and `close`.
-    fn control(&mut self, frame: &Frame<'_>, code: u64, fields: Value<'_>) -> Result<(), Fault> {
+    /// Handles a performative other than `transfer` and `close`. While this is pending, the frame
+    /// has had no effect, and must be given again.
+    fn control(
+        &mut self,
+        frame: &Frame<'_>,
+        code: u64,
+        fields: Value<'_>,
+        waker: &Waker,
+    ) -> Poll<Result<(), Fault>> {
         fields.check()?;
         let (channel, context) = (frame.channel, &mut self.context);
-        match (code, self.sessions.get_mut(&channel)) {
+        Poll::Ready(match (code, self.sessions.get_mut(&channel)) {
             (code::BEGIN, None) if channel <= self.max_channel => {
                 self.sessions.insert(channel, Session::begin(channel, fields, context)?);
                 Ok(())
@@ -257,7 +272,7 @@ impl Client {
                 condition::FRAMING_ERROR,
                 "the channel is in use, or above channel-max",
             )),
-            (code::ATTACH, Some(session)) => session.attach(fields, context),
+            (code::ATTACH, Some(session)) => ready!(session.poll_attach(fields, waker, context)),
             (code::FLOW, Some(session)) => session.flow(fields, context),
             (code::DISPOSITION, Some(session)) => session.disposition(fields, context),
             (code::DETACH, Some(session)) => session.detach(fields, context),
@@ -271,7 +286,7 @@ impl Client {
             }
             (code::ATTACH..=code::END, None) => Err(no_session()),
             _ => Err(Fault::illegal("a performative is unknown or out of order")),
-        }
+        })
     }
 
     /// Publishes held batches and commits pending transactions, as far as flow control allows.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::transactions::Transactions;
 use crate::access::Identity;
-use crate::broker::client::{ClientApi, Publisher, Temporary, Ticket};
+use crate::broker::client::{ClientApi, Lookup, Publisher, Temporary, Ticket};
 use crate::config::AmqpTemplate;
 use crate::message::{Millis, Uptime};
 use crate::protocol::output::OrderedOutput;
@@ -33,4 +33,6 @@ pub struct Context {
     pub held_bytes: HeldBytes,
     /// Once this is committed, all of the client's acknowledgements so far are on disk.
     pub acknowledged: Ticket,
+    /// Set while an `attach` waits for its durable to come from another member of the cluster.
+    pub lookup: Option<Lookup>,
 }

@@ -155,7 +155,7 @@ impl<'a> Terminus<'a> {
 
     /// The owner and the name of a durable or shared subscription. In the name of a shared
     /// subscription's link, the text after a `|` only tells the links apart.
-    fn subscription(&self, link: &str, context: &Context) -> Result<Durable, Fault> {
+    pub fn subscription(&self, link: &str, context: &Context) -> Result<Durable, Fault> {
         let client = if self.is_global {
             ClientId::whole(GLOBAL_CLIENT).map_err(Fault::invalid)?
         } else {
@@ -164,6 +164,14 @@ impl<'a> Terminus<'a> {
         let name = link.split_once('|').filter(|_| self.is_shared).map_or(link, |(name, _)| name);
         let name = DurableName::new(client.clone(), name).map_err(Fault::invalid)?;
         Ok((Arc::new(Identity { client, ..(*context.identity).clone() }), name))
+    }
+
+    /// The durable that a source asks for, if it is one that follows its client in a cluster.
+    pub fn unshared_durable(&self, link: &str, context: &Context) -> Option<Durable> {
+        let is_topic =
+            address::as_queue(self.address.as_ref()?, self.kind, &context.broker).is_none();
+        (is_topic && self.is_durable && !self.is_shared)
+            .then(|| self.subscription(link, context).ok())?
     }
 
     /// Opens a consumer on the queue or the topic that a source names.

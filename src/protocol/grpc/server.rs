@@ -145,7 +145,9 @@ impl broker_server::Broker for Service {
         let (identity, request) = self.log_in(request).await?;
         let name = convert::durable_name(&request.client_id, &request.durable_name)?;
         let identity = Identity { client: name.client().clone(), ..identity };
+        let lookup = subscribe::find_durable(&self.broker, &identity, &name).await?;
         let ticket = self.tasks.span().in_scope(|| self.broker.unsubscribe(&identity, &name))?;
+        drop(lookup);
         self.broker.commits().committed(ticket).await?;
         Ok(Response::new(v1::UnsubscribeResponse {}))
     }

@@ -24,7 +24,11 @@ pub fn shutting_down() -> Status {
     Status::unavailable("the router is shutting down")
 }
 
-/// Not UNAVAILABLE, after which a client reconnects without telling its application why.
+/// After UNAVAILABLE a client reconnects without telling its application why, which suits only a
+/// router that drains.
 pub fn disconnected(why: &Disconnected) -> Status {
-    Status::aborted(why.to_string())
+    match why {
+        Disconnected::ByAdministrator(_) => Status::aborted(why.to_string()),
+        Disconnected::Draining => Status::unavailable(why.to_string()),
+    }
 }

@@ -3,18 +3,19 @@
 
 use std::sync::Arc;
 
+use futures_util::future::OptionFuture;
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 use tonic::{Status, Streaming};
 
 use super::body::BodyOverride;
-use super::convert::invalid;
+use super::convert::{durable_name, invalid};
 use super::stream::{disconnected, first_request, not_opened, shutting_down};
 use super::subscription::{EndCause, Subscription};
 use crate::access::Identity;
-use crate::broker::client::ClientApi;
+use crate::broker::client::{ClientApi, Lookup};
 use crate::message::Millis;
-use crate::names::ClientId;
+use crate::names::{ClientId, DurableName};
 use crate::proto::v1::{self, subscribe_request};
 use crate::tasks::Tasks;
 
@@ -32,7 +33,12 @@ pub async fn open(
     let client = ClientId::new(&open.client_id).map_err(invalid)?;
     let registration = broker.register(Identity { client, ..identity }, Millis::now());
     let who = registration.identity().clone();
+    let durable = durable_name(&open.client_id, &open.durable_name).ok();
+    let lookup = OptionFuture::from(durable.as_ref().map(|name| find_durable(broker, &who, name)))
+        .await
+        .transpose()?;
     let subscription = tasks.span().in_scope(|| Subscription::open(broker, who, &open))?;
+    drop(lookup);
     broker.commits().committed(subscription.acknowledged).await?;
 
     let subscription = Arc::new(Mutex::new(subscription));
@@ -51,6 +57,18 @@ pub async fn open(
         shared.lock().end(cause);
     });
     Ok(BodyOverride::new(subscription, alive))
+}
+
+/// Brings a durable to this router from any other member of its cluster.
+pub async fn find_durable(
+    broker: &ClientApi,
+    who: &Identity,
+    name: &DurableName,
+) -> Result<Option<Lookup>, Status> {
+    let mut lookup = None;
+    std::future::poll_fn(|context| broker.poll_durable(&mut lookup, who, name, context.waker()))
+        .await?;
+    Ok(lookup)
 }
 
 async fn read(

@@ -14,6 +14,7 @@ use crate::broker::client::{
     SubscriptionSpec, Tag, Ticket,
 };
 use crate::message::{Millis, Tally};
+use crate::names::GLOBAL_CLIENT;
 use crate::proto::v1::{self, subscribe_response::Kind};
 use crate::protocol::buffer::SendBuffer;
 use crate::protocol::output::CommitQueue;
@@ -80,7 +81,12 @@ fn subscribe(
     who: Arc<Identity>,
     open: &v1::OpenSubscription,
 ) -> Result<Subscriber, Status> {
-    if !open.queue.is_empty() {
+    let has_other_name = !(open.queue.is_empty() && open.durable_name.is_empty());
+    if open.share.is_empty() && open.durable_share {
+        return Err(invalid("durable_share needs the name of a share"));
+    } else if !open.share.is_empty() && (has_other_name || open.no_local) {
+        return Err(invalid("a share is read with no queue, durable name or no_local"));
+    } else if !open.queue.is_empty() {
         if open.no_local || !open.topic.is_empty() || !open.durable_name.is_empty() {
             return Err(invalid("a queue is read with no topic, durable name or no_local"));
         }
@@ -100,7 +106,14 @@ fn subscribe(
             no_local: open.no_local,
         })
     };
-    if open.durable_name.is_empty() {
+    if !open.share.is_empty() {
+        let name = convert::durable_name(GLOBAL_CLIENT, &open.share)?;
+        let who = Arc::new(Identity { client: name.client().clone(), ..(*who).clone() });
+        return Ok(match open.durable_share {
+            true => broker.subscribe_durable(who, name, Some(spec()?), Sharing::Shared)?,
+            false => broker.subscribe_shared(who, name, spec()?)?,
+        });
+    } else if open.durable_name.is_empty() {
         return Ok(broker.subscribe(who, spec()?)?);
     }
     let only_resumes = open.topic.is_empty() && open.selector.is_empty() && !open.no_local;

@@ -52,9 +52,7 @@ impl Client {
         let mut outbound = Outbound::new(broker, limits, consumer, exchanges.clone());
         outbound.paused_until = session.ticket;
         let filters = session.filters();
-        for filter in &filters {
-            outbound.add(filter, || session.join_group(filter));
-        }
+        outbound.add_all(&filters, &session);
         let unfinished = filters.into_iter().filter(|filter| filter.replaying);
         let replays = unfinished
             .map(|filter| (filter.clone(), Replay::new(filter.pattern, filter.options)))
@@ -156,7 +154,7 @@ impl Client {
                     Packet::Ack { kind, id, code } => self.outbound.acknowledge(kind, id, code)?,
                     other => {
                         self.publish_batch(batch, output, waker)?;
-                        self.control(other, output)?;
+                        self.control(broker, other, output)?;
                     }
                 }
             }
@@ -181,7 +179,12 @@ impl Client {
     }
 
     /// Handles a packet that is neither a PUBLISH nor an acknowledgement.
-    fn control(&mut self, packet: Packet<'_>, output: &mut OvertakingOutput) -> Result<(), Fault> {
+    fn control(
+        &mut self,
+        broker: &ClientApi,
+        packet: Packet<'_>,
+        output: &mut OvertakingOutput,
+    ) -> Result<(), Fault> {
         let (mut ticket, mut answer) = (Ticket::default(), Vec::new());
         match packet {
             Packet::Subscribe { id, subscription_id, filters } => {
@@ -190,6 +193,7 @@ impl Client {
                     .iter()
                     .map(|filter| self.subscribe(filter, subscription_id, &mut ticket));
                 let codes: Vec<u8> = codes.collect::<Result<_, _>>()?;
+                ticket = broker.confirm_filters(ticket);
                 codec::write_suback(&mut answer, self.limits.version, id, &codes);
                 self.outbound.paused_until =
                     self.outbound.paused_until.max(ticket).max(output.last_ticket());
@@ -321,7 +325,13 @@ impl Client {
 
     /// Sends what there is room for, and returns whether there may be more to do at once.
     pub fn write(&mut self, output: &mut OvertakingOutput, waker: &Waker) -> Result<bool, Fault> {
-        let mut busy = self.outbound.send(output, self.session.now.wall, waker)?;
+        let mut busy = self.outbound.send(&self.session, output, waker)?;
+        if self.session.has_new_filters() {
+            self.outbound.prepare_for_new_filters();
+            self.outbound.add_all(&self.session.filters(), &self.session);
+            self.inbound.origin = self.outbound.origin_to_carry();
+            busy = true;
+        }
         if !self.replays.is_empty()
             && self.may_replay()
             && let Some((filter, mut replay)) = self.replays.pop_front()

@@ -129,8 +129,9 @@ impl Connection {
         }
         let eviction = match client.session.poll_disconnect(waker) {
             Poll::Ready(reason) => Poll::Ready(Fault::from(reason)),
-            Poll::Pending => (client.session.registration().poll_disconnected(waker))
-                .map(|why| Fault::new(code::ADMINISTRATIVE_ACTION, why.to_string())),
+            Poll::Pending => {
+                client.session.registration().poll_disconnected(waker).map(Fault::from)
+            }
         };
         if let Poll::Ready(fault) = eviction {
             // The packets that the client has sent already, perhaps a DISCONNECT, are read first.
@@ -138,7 +139,7 @@ impl Connection {
                 && now.uptime < *self.evicted_at.get_or_insert(now.uptime) + EVICTION_GRACE;
             if is_arriving {
                 return Ok(true);
-            } else if fault.code == code::ADMINISTRATIVE_ACTION {
+            } else if matches!(fault.code, code::ADMINISTRATIVE_ACTION | code::USE_ANOTHER_SERVER) {
                 client.return_unacknowledged();
             }
             return Err(fault);
@@ -285,7 +286,7 @@ impl StateMachine for Connection {
         // The broker logs a refused CONNECT itself, and at a bounded rate. Such a client has no id.
         let is_logged = |client: &ClientId, code| match code {
             code::NOT_AUTHORIZED | code::SERVER_BUSY => !client.is_anonymous(),
-            code => code != code::SHUTTING_DOWN,
+            code => !matches!(code, code::SHUTTING_DOWN | code::USE_ANOTHER_SERVER),
         };
         if let Some((client, fault)) = self.fault.as_deref()
             && is_logged(client, fault.code)

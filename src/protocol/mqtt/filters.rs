@@ -7,19 +7,15 @@ use super::codec::{Fault, code};
 use super::convert::{self, Origin};
 use crate::broker::client::{FilterOptions, SessionFilter};
 use crate::message::Message;
-use crate::topic::{Pattern, Trie};
+use crate::topic::{Pattern, Trie, parse_share};
 
 /// Splits a topic filter into its group, if it is a shared subscription, and its pattern.
 pub fn parse(text: &str) -> Result<(Option<Arc<str>>, Pattern), Fault> {
     let invalid = |reason: String| Fault::new(code::TOPIC_FILTER_INVALID, reason);
-    let (group, filter) = match text.strip_prefix("$share/").map(|rest| rest.split_once('/')) {
-        None => (None, text),
-        Some(Some((group, filter))) if !group.is_empty() && !group.contains(['+', '#']) => {
-            (Some(group.into()), filter)
-        }
-        Some(_) => return Err(invalid("a shared subscription is $share/GROUP/FILTER".into())),
-    };
-    Ok((group, Pattern::filter(filter).map_err(|error| invalid(error.to_string()))?))
+    match parse_share(text).transpose().map_err(|error| invalid(error.to_string()))? {
+        Some((group, pattern)) => Ok((Some(group.into()), pattern)),
+        None => Ok((None, Pattern::filter(text).map_err(|error| invalid(error.to_string()))?)),
+    }
 }
 
 /// The combined options of the filters that match one topic.

@@ -13,7 +13,7 @@ use super::delayed;
 use super::inbound::{RECEIVE_MAXIMUM, TOPIC_ALIAS_MAXIMUM};
 use super::sender::ClientLimits;
 use crate::access::Identity;
-use crate::broker::client::{ClientApi, NEVER_EXPIRES, Session, SessionRequest, Will};
+use crate::broker::client::{ClientApi, Lookup, NEVER_EXPIRES, Session, SessionRequest, Will};
 use crate::message::{Millis, Now};
 use crate::names::ClientId;
 use crate::protocol::login::Login;
@@ -37,8 +37,8 @@ pub enum Handshake {
     /// Holds what the listener and TLS know of the client.
     AwaitingConnect(Identity),
     LoggingIn(Login),
-    /// The session may still have to be taken over from another connection.
-    LoggedIn(Arc<Identity>),
+    /// The session may still have to be taken over from another connection, or another router.
+    LoggedIn(Arc<Identity>, Option<Lookup>),
 }
 
 /// The result of a handshake that has succeeded.
@@ -102,7 +102,8 @@ impl Handshake {
             expiry_seconds,
             will: will(&connect, now.wall)?,
         };
-        let session = ready!(broker.poll_session(request, now, waker))?;
+        let Self::LoggedIn(_, lookup) = self else { unreachable!("the login has ended") };
+        let session = ready!(broker.poll_session(request, lookup, now, waker))?;
         let properties = &connect.properties;
         let client_limits = ClientLimits {
             version: connect.version,
@@ -147,8 +148,10 @@ impl Handshake {
                     let claim = Identity { user, client: client_id(connect)?, ..caller.clone() };
                     Self::LoggingIn(Login::start(broker, claim, connect.password.map(Vec::from)))
                 }
-                Self::LoggingIn(login) => Self::LoggedIn(Arc::new(ready!(login.poll(waker))?)),
-                Self::LoggedIn(identity) => return Poll::Ready(Ok(identity.clone())),
+                Self::LoggingIn(login) => {
+                    Self::LoggedIn(Arc::new(ready!(login.poll(waker))?), None)
+                }
+                Self::LoggedIn(identity, _) => return Poll::Ready(Ok(identity.clone())),
             }
         }
     }

@@ -11,9 +11,10 @@ use super::exchange::{Exchange, Exchanges, Qos1Exchanges, Step};
 use super::packet_ids::{IdState, Reservation};
 use super::sender::{ClientLimits, SESSION_QUEUE, Sender, Source};
 use crate::broker::client::{
-    ClientApi, Closed, Commits, Consumer, ReturnCause, SessionFilter, StorageError, Ticket, Urgency,
+    ClientApi, Closed, Commits, Consumer, Delivery, ReturnCause, Session, SessionFilter,
+    StorageError, Ticket, Urgency,
 };
-use crate::message::{Millis, Seq, Tally};
+use crate::message::{Seq, Tally};
 use crate::protocol::limits::OUTPUT_BYTES;
 use crate::protocol::output::OvertakingOutput;
 use crate::topic::Pattern;
@@ -119,6 +120,10 @@ impl Outbound {
             self.last_source = self.last_source.saturating_add(1);
             self.sources.push(Source::new(self.last_source, consumer, Some(filter.clone())));
         }
+    }
+
+    pub fn add_all(&mut self, filters: &[SessionFilter], session: &Session) {
+        filters.iter().for_each(|filter| self.add(filter, || session.join_group(filter)));
     }
 
     pub fn remove(&mut self, group: &Option<Arc<str>>, pattern: &Pattern) {
@@ -227,10 +232,11 @@ impl Outbound {
     /// Writes the messages that there is room for, and returns whether there were any.
     pub fn send(
         &mut self,
+        session: &Session,
         output: &mut OvertakingOutput,
-        now: Millis,
         waker: &Waker,
     ) -> Result<bool, Closed> {
+        let now = session.now.wall;
         if self.commits.poll(self.paused_until, waker)?.is_pending() {
             return Ok(false);
         }
@@ -255,6 +261,17 @@ impl Outbound {
                 break;
             }
             if let Poll::Ready(deliveries) = source.consumer.poll_take(room, now, waker)? {
+                // They may be for filters that the sender does not know yet.
+                if session.has_new_filters() {
+                    source
+                        .consumer
+                        .grant(deliveries.iter().map(|delivery| delivery.tally().count).sum());
+                    source
+                        .consumer
+                        .hold(deliveries.iter().map(Delivery::tags))
+                        .give_back(ReturnCause::Unseen);
+                    break;
+                }
                 deliveries.iter().for_each(|delivery| {
                     self.sender.write(delivery, source, now, &mut output.ready)
                 });
@@ -269,7 +286,7 @@ impl Outbound {
         }
         if !sent
             && self.sender.packet_ids.has_reservations()
-            && self.sources[0].consumer.queue().stats().waiting.count == 0
+            && self.sources[0].consumer.queue().has_nothing_to_deliver()
         {
             // The reserved messages were purged or acknowledged. At QoS 2 the client may still hold
             // their identifiers, so it is sent PUBRELs.

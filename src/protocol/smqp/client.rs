@@ -9,7 +9,7 @@ use std::time::Duration;
 use bytes::BufMut;
 
 use super::calls::delete_durable;
-use super::codec::{Answer, Call, Fault, Frames, Index, Item, Message, Put, Request};
+use super::codec::{Answer, Call, Fault, Frames, Index, Item, Message, Put, Request, Source};
 use super::consumer::EndCause;
 use super::context::{Context, Outcome};
 use super::handshake::LoggedIn;
@@ -17,6 +17,7 @@ use super::identity::ClientIdentity;
 use super::jndi;
 use super::produce::{ProduceBatch, is_doubtful, send_key};
 use super::session::{AckMode, Session, WAITING_REQUEST_BYTES};
+use super::subscribe::durable_name;
 use crate::broker::client::{ClientApi, Closed, FlowControl, SendStatus, Tag, TemporaryKind};
 use crate::config::JmsOptions;
 use crate::message::{Now, Uptime};
@@ -170,7 +171,7 @@ impl Client {
                 }
                 (Some(_), _) => {
                     self.flush(collected, waker);
-                    self.call_session(id, call, answer, waker)
+                    self.find_durable_and_call(id, call, answer, waker)
                 }
             },
         };
@@ -247,6 +248,29 @@ impl Client {
         }
         temporaries.remove(name);
         Ok(Outcome::done())
+    }
+
+    /// A request for a durable waits until that is on this router.
+    fn find_durable_and_call(
+        &mut self,
+        id: i32,
+        call: &Call<'_>,
+        answer: Answer,
+        waker: &Waker,
+    ) -> Result<Outcome, Fault> {
+        let (Call::DeleteDurable(name)
+        | Call::CreateConsumer { source: Source::Durable { name, .. }, .. }) = call
+        else {
+            return self.call_session(id, call, answer, waker);
+        };
+        let (context, mut lookup) =
+            (&self.context, self.sessions.get_mut(&id).and_then(|session| session.lookup.take()));
+        let name = durable_name(name, context)?;
+        if context.broker.poll_durable(&mut lookup, context.who(), &name, waker)?.is_pending() {
+            self.sessions.entry(id).and_modify(|session| session.lookup = lookup);
+            return Ok(Outcome::Later);
+        }
+        self.call_session(id, call, answer, waker)
     }
 
     fn call_session(

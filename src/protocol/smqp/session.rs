@@ -20,8 +20,8 @@ use super::consumer::{Consumer, EndCause, Place};
 use super::context::Context;
 use super::produce::Outbox;
 use crate::broker::client::{
-    Association, Closed, Completion, HeldDeliveries, Participant, ReturnCause, SendClaim, Tag,
-    Ticket, Transaction,
+    Association, Closed, Completion, HeldDeliveries, Lookup, Participant, ReturnCause, SendClaim,
+    Tag, Ticket, Transaction,
 };
 use crate::protocol::limits::OUTPUT_BYTES;
 
@@ -95,6 +95,8 @@ pub struct Session {
     pub operation: Option<Operation>,
     /// The encodings of the requests that wait.
     pub waiting: VecDeque<Vec<u8>>,
+    /// Set while the first of those waits for its durable to come from another member of the cluster.
+    pub lookup: Option<Lookup>,
     _resource: Arc<()>,
 }
 
@@ -118,6 +120,7 @@ impl Session {
             has_ended_a_transaction: false,
             operation: None,
             waiting,
+            lookup: None,
             _resource: context.count_resource()?,
         })
     }

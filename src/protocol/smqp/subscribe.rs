@@ -9,7 +9,7 @@ use crate::names::DurableName;
 use crate::protocol::jms::JavaText;
 use crate::selector::Selector;
 use crate::text::excerpt;
-use crate::topic::QueueAddress;
+use crate::topic::{QueueAddress, parse_share};
 
 pub fn parse_selector(text: Option<&JavaText<'_>>) -> Result<Option<Selector>, Fault> {
     let text = text.map(JavaText::decode).unwrap_or_default();
@@ -72,6 +72,9 @@ pub fn subscribe(
         }
         (Err(queue), _) | (Ok(queue), Source::Queue) => {
             open_queue(&queue, selector, ReadMode::Consume, context)
+        }
+        (Ok(topic), Source::Topic { .. }) if parse_share(&topic).is_some() => {
+            open_queue(&topic, selector, ReadMode::Consume, context)
         }
         (Ok(topic), Source::Topic { no_local, .. }) => {
             Ok(broker.subscribe(who, spec(&topic, selector, *no_local)?)?)

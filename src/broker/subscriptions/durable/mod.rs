@@ -1,8 +1,9 @@
 //! Durables: stored subscriptions that keep their messages while no consumer is connected.
 //!
-//! This file has what administrators and the configuration do with them, and `opening.rs` has what
-//! clients do.
+//! This file has what administrators and the configuration do with them, `opening.rs` has what
+//! clients do, and `cluster.rs` what a cluster does.
 
+mod cluster;
 mod lookup;
 mod opening;
 mod record;
@@ -15,9 +16,10 @@ pub use lookup::KnownRouters;
 
 use super::index::SubscriptionIndex;
 use super::subscription::{Subscription, SubscriptionSpec};
-use super::usage::Usage;
+use super::usage::{Sharing, Usage};
 use crate::access::Identity;
 use crate::broker::error::{BrokerError, IfExists};
+use crate::broker::lineage::Coverage;
 use crate::broker::lock::{Mutex, MutexGuard, rank};
 use crate::broker::queue::{Closed, DurableRecord, Queue, QueueKind, Queues};
 use crate::config::Config;
@@ -73,7 +75,7 @@ impl Durables {
         let (name, durable) = state.find_for_administrator(asked, &*self.routers);
         let durable = durable.ok_or_else(|| BrokerError::NotFound(describe(&name)))?;
         state.refuse_if_declared_otherwise(&name, None)?;
-        Ok(self.remove(&mut state, durable.queue.id(), Closed::Deleted))
+        Ok(self.remove_everywhere(&mut state, name, &durable))
     }
 
     /// Fails as [`Self::delete`] would for a durable that the file declares, and changes nothing.
@@ -145,13 +147,22 @@ impl Durables {
         name: DurableName,
         owner: Arc<Identity>,
         spec: SubscriptionSpec,
-        usage: Usage,
+        mut usage: Usage,
     ) -> Arc<Queue> {
         let queue = self.queues.create_undefined(QueueKind::Durable(name), Some(owner));
-        let durable = Subscription::new(spec, queue.clone()).with_usage(usage);
+        self.index.clocks.advance(|clock| {
+            let (me, is_gated) = (self.index.clocks.me, usage.opening().is_gated);
+            let clock = clock.filter(|_| usage.sharing != Some(Sharing::Shared));
+            usage.coverage = clock.map(|clock| Coverage::starting(me, clock, is_gated).into());
+            self.insert(state, Subscription::new(spec, queue.clone()).with_usage(usage));
+        });
+        queue
+    }
+
+    /// Stores a durable, and makes it take effect in place of any subscription that its queue had.
+    fn insert(&self, state: &mut State, durable: Subscription) {
         self.store_definition(&durable);
         state.insert(&self.index, durable);
-        queue
     }
 
     /// Stores a durable's owner, `spec` and `usage` anew. The durable keeps its messages.
@@ -174,6 +185,17 @@ impl Durables {
             unreachable!("a durable's queue is of the kind `Durable`")
         };
         self.queues.define_durable(&durable.queue, record::encode(name, durable));
+    }
+
+    /// Deletes a durable. If the cluster shares it, the other members are to be told.
+    fn remove_everywhere(
+        &self,
+        state: &mut State,
+        name: DurableName,
+        durable: &Subscription,
+    ) -> Ticket {
+        state.deleted_shares.extend(durable.is_cluster_share.then_some(name));
+        self.remove(state, durable.queue.id(), Closed::Deleted)
     }
 
     fn remove(&self, state: &mut State, queue: QueueId, reason: Closed) -> Ticket {

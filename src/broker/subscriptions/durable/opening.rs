@@ -8,6 +8,7 @@ use super::state::describe;
 use crate::access::{Action, Identity, Target};
 use crate::broker::access::{DeliveryCheck, RequiredRight};
 use crate::broker::error::BrokerError;
+use crate::broker::lineage::Opening;
 use crate::broker::queue::{Closed, Consumer, Queue, ReadMode};
 use crate::broker::subscriptions::ownership::{Ownership, check_ownership, transfer_ownership};
 use crate::broker::subscriptions::subscription::{Subscription, SubscriptionSpec};
@@ -19,7 +20,7 @@ use crate::topic::Reach;
 /// Whether a client that asks for `asked` means the durable that has `stored`. A durable that was
 /// defined with a slashed topic is also meant by the same levels with dots. The same text means
 /// the same durable whether or not the listener matches topics exactly.
-fn is_same_subscription(stored: &SubscriptionSpec, asked: &SubscriptionSpec) -> bool {
+pub(super) fn is_same_subscription(stored: &SubscriptionSpec, asked: &SubscriptionSpec) -> bool {
     let has_same_levels = || {
         let (stored, asked) = (stored.pattern.as_filter(), asked.pattern.as_filter());
         stored == asked || stored.strip_suffix("/#") == Some(&asked)
@@ -36,13 +37,14 @@ impl Durables {
     ///
     /// If there is none, or one with another `spec`, this starts an empty one. With no `spec` it
     /// only resumes, and then the durable may be shared or unshared. An exclusive consumer takes
-    /// the durable over from any others.
+    /// the durable over from any others. `opening` is set in a cluster.
     pub(in crate::broker) fn open(
         &self,
         who: &Identity,
         asked: &DurableName,
         mut spec: Option<SubscriptionSpec>,
         sharing: Sharing,
+        opening: Option<Opening>,
     ) -> Result<Consumer, BrokerError> {
         let mut state = self.lock();
         let (name, existing) = state.find_for_client(asked, &*self.routers)?;
@@ -58,6 +60,13 @@ impl Durables {
         let is_new = |spec: &SubscriptionSpec| {
             existing.as_ref().is_none_or(|old| !is_same_subscription(&old.spec, spec))
         };
+        // A shared durable's time is that of its definition, which its replicas follow.
+        let keeps_time =
+            usage.sharing == Some(Sharing::Shared) && !spec.as_ref().is_some_and(is_new);
+        if let Some(opening) = opening.filter(|_| !keeps_time) {
+            usage.opening = Some(usage.opening().followed_by(opening).into());
+        }
+        usage.is_replica = false;
         let (queue, pattern) = if let Some(spec) = spec.take_if(|spec| is_new(spec)) {
             let (subscribe, pattern) = (Action::Subscribe { durable: true }, spec.pattern.clone());
             self.index.authorizer.authorize(&who, subscribe, Target::Pattern(&pattern))?;
@@ -122,7 +131,7 @@ impl Durables {
     }
 
     /// Even the owner of a durable needs the right to `action` on its pattern.
-    fn authorize(
+    pub(super) fn authorize(
         &self,
         durable: &Subscription,
         who: &Identity,
@@ -147,6 +156,6 @@ impl Durables {
         self.authorize(&durable, &who, Action::Remove)?;
         check(&durable.queue)?;
         state.refuse_if_declared_otherwise(&name, None)?;
-        Ok(self.remove(&mut state, durable.queue.id(), Closed::Deleted))
+        Ok(self.remove_everywhere(&mut state, name, &durable))
     }
 }

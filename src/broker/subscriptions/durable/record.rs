@@ -21,11 +21,23 @@ pub fn encode(name: &DurableName, durable: &Subscription) -> DurableRecord {
         Suffixes::Any => None,
         Suffixes::Routers(routers) => Some(SuffixList { routers: routers.clone() }),
     };
+    record.opening = usage.opening.as_deref().copied();
+    record.coverage = usage.coverage.as_deref().cloned();
+    record.is_replica = usage.is_replica;
     record
 }
 
 /// Also gives the queue its owner. `None` if the record is damaged.
 pub fn decode(record: DurableRecord, queue: Arc<Queue>) -> Option<Subscription> {
+    queue.set_owner(record.owner.clone().of_client(queue.kind().client()?));
+    let (spec, usage) = read(record)?;
+    if usage.opening().has_moved {
+        queue.mark_as_moved();
+    }
+    Some(Subscription::new(spec, queue).with_usage(usage))
+}
+
+pub fn read(record: DurableRecord) -> Option<(SubscriptionSpec, Usage)> {
     let spec = SubscriptionSpec {
         pattern: Pattern::decode(&record.pattern)?,
         selector: Selector::parse(&record.selector).ok()?,
@@ -35,7 +47,9 @@ pub fn decode(record: DurableRecord, queue: Arc<Queue>) -> Option<Subscription> 
     let usage = Usage {
         sharing: record.shared.map(sharing),
         suffixes: record.suffixes.map_or(Suffixes::Any, |list| Suffixes::Routers(list.routers)),
+        opening: record.opening.map(Box::new),
+        coverage: record.coverage.map(Arc::new),
+        is_replica: record.is_replica,
     };
-    queue.set_owner(record.owner.of_client(queue.kind().client()?));
-    Some(Subscription::new(spec, queue).with_usage(usage))
+    Some((spec, usage))
 }

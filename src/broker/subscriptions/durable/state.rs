@@ -1,6 +1,7 @@
 //! The durables that exist, and those that the file declares.
 
 use std::collections::BTreeMap;
+use std::ops::Bound;
 use std::sync::Arc;
 
 use crate::broker::error::BrokerError;
@@ -23,6 +24,8 @@ pub struct State {
     by_queue_name: BTreeMap<String, QueueId>,
     /// The durables that the file declares, under the names that they have on this router.
     pub declared: BTreeMap<DurableName, DeclaredDurable>,
+    /// The cluster's shared durables that were deleted here, until the other members are told.
+    pub deleted_shares: Vec<DurableName>,
 }
 
 impl State {
@@ -35,10 +38,28 @@ impl State {
         self.by_queue.get(self.by_queue_name.get(&name.to_string())?).cloned()
     }
 
+    pub fn of_queue(&self, id: QueueId) -> Option<&Arc<Subscription>> {
+        self.by_queue.get(&id)
+    }
+
+    /// The durables that have not moved, in the order of their queues' names, from after `last`.
+    pub fn after(&self, last: Option<&DurableName>) -> impl Iterator<Item = &Arc<Subscription>> {
+        let from = last.map_or(Bound::Unbounded, |name| Bound::Excluded(name.to_string()));
+        let ids = self.by_queue_name.range((from, Bound::Unbounded));
+        ids.filter_map(|(_, id)| self.by_queue.get(id))
+    }
+
+    /// Lets a new durable take the name of one that is moving away.
+    pub fn free_name(&mut self, name: &DurableName) {
+        self.by_queue_name.remove(&name.to_string());
+    }
+
     /// Adds a durable's subscription, in place of any that its queue had.
     pub fn insert(&mut self, index: &SubscriptionIndex, subscription: Subscription) {
         let (id, new) = (subscription.queue.id(), index.insert(subscription));
-        self.by_queue_name.insert(new.queue.name(), id);
+        if !new.queue.has_moved() {
+            self.by_queue_name.insert(new.queue.name(), id);
+        }
         if let Some(old) = self.by_queue.insert(id, new.clone()) {
             index.remove_replaced(&old, &new);
         }

@@ -1,11 +1,12 @@
 //! What a connection does with the session that it has open.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::task::{Poll, Waker};
 
 use super::Sessions;
 use super::filter::{SessionFilter, store_key};
-use super::state::{DisconnectSignal, Entry, Groups, State};
+use super::state::{DisconnectSignal, Entry, Groups, State, coverage_of};
 use crate::access::{Action, Identity, Refused, Target};
 use crate::broker::access::{ConnectionSlot, DeliveryCheck};
 use crate::broker::queue::{Closed, Consumer, Queue};
@@ -41,6 +42,11 @@ impl Attachment {
     /// Ready when the connection has to end, because the session was taken over or deleted.
     pub fn poll_disconnect(&self, waker: &Waker) -> Poll<Closed> {
         self.disconnect.poll(waker)
+    }
+
+    /// Set when the session has got filters from an older one on another member of the cluster.
+    pub fn has_new_filters(&self) -> &AtomicBool {
+        &self.disconnect.has_new_filters
     }
 
     /// `None` if the session has been deleted, even if the client has a newer one.
@@ -90,9 +96,8 @@ impl Sessions {
         if entry.filters.len() >= MAX_FILTERS && old.is_none() {
             return Err(FilterError::TooMany);
         }
-        let put = filter.put(session.queue.id());
-        let is_new = self.add_filter(groups, entry, filter);
-        Ok((is_new, self.store(&session.queue, put, Urgency::Immediate)))
+        let is_new = old.is_none();
+        Ok((is_new, self.start_filter(groups, entry, filter, Urgency::Immediate)))
     }
 
     /// Stores the filter's `replaying` flag, if the session still has the filter.
@@ -105,9 +110,10 @@ impl Sessions {
         let mut state = self.lock();
         let found =
             session.entry(&mut state).and_then(|(entry, _)| entry.filters.get_mut(&filter.key()));
-        let Some((stored, _)) = found else { return Ticket::default() };
+        let Some((stored, subscription)) = found else { return Ticket::default() };
         stored.replaying = replaying;
-        self.store(&session.queue, stored.put(session.queue.id()), Urgency::Immediate)
+        let put = stored.put(session.queue.id(), coverage_of(subscription).map(Arc::as_ref));
+        self.store(&session.queue, put, Urgency::Immediate)
     }
 
     pub(in crate::broker) fn unsubscribe(

@@ -86,13 +86,13 @@ impl Sessions {
             left_ms: Some(now.wall.0),
             will: None,
             owner: (&*owner).into(),
+            opening: None,
         };
         let kind = QueueKind::Session { client: client.clone(), stored: true };
         let mut entry = Entry::new(self.queues.create(kind, Some(owner)), record);
         entry.left = Some(now.uptime);
         for filter in new.filters {
-            self.store(&entry.queue, filter.put(entry.queue.id()), Urgency::Lazy);
-            self.add_filter(&mut state.groups, &mut entry, filter);
+            self.start_filter(&mut state.groups, &mut entry, filter, Urgency::Lazy);
         }
         // The record goes last. A crash before it leaves a session that expires at once, and never
         // one with only some of its filters.

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::record::{RecordPart, part_key};
+use crate::broker::lineage::Coverage;
 use crate::broker::subscriptions::subscription::FilterOptions;
 use crate::store::{Key, Mutation, QueueId, Store, StoreError};
 use crate::topic::Pattern;
@@ -23,7 +24,7 @@ pub struct SessionFilter {
 pub type FilterKey = (Option<Arc<str>>, Pattern);
 
 #[derive(Clone, prost::Message)]
-struct Record {
+pub struct Record {
     #[prost(string, optional, tag = "1")]
     group: Option<String>,
     #[prost(string, tag = "2")]
@@ -40,7 +41,12 @@ struct Record {
     keeps_retain_flag: bool,
     #[prost(bool, tag = "8")]
     replaying: bool,
+    #[prost(message, optional, tag = "9")]
+    coverage: Option<Coverage>,
 }
+
+/// A filter with its coverage, which only an unshared filter in a cluster has.
+pub type Covered = (SessionFilter, Option<Arc<Coverage>>);
 
 pub fn store_key(queue: QueueId, (group, pattern): &FilterKey) -> Key {
     let group = group.as_deref().unwrap_or_default();
@@ -53,9 +59,13 @@ impl SessionFilter {
     }
 
     /// The mutation that stores this filter for the session that has `queue`.
-    pub(super) fn put(&self, queue: QueueId) -> Mutation {
+    pub(super) fn put(&self, queue: QueueId, coverage: Option<&Coverage>) -> Mutation {
+        Mutation::put(store_key(queue, &self.key()), &self.record(coverage))
+    }
+
+    pub(super) fn record(&self, coverage: Option<&Coverage>) -> Record {
         let FilterOptions { qos, id, wants_retained, keeps_retain_flag } = self.options;
-        let record = Record {
+        Record {
             group: self.group.as_deref().map(Into::into),
             pattern: self.pattern.encode(),
             no_local: self.no_local,
@@ -64,24 +74,25 @@ impl SessionFilter {
             wants_retained,
             keeps_retain_flag,
             replaying: self.replaying,
-        };
-        Mutation::put(store_key(queue, &self.key()), &record)
+            coverage: coverage.cloned(),
+        }
     }
 
-    pub(super) fn load_all(store: &Store, queue: QueueId) -> Result<Vec<Self>, StoreError> {
+    pub(super) fn load_all(store: &Store, queue: QueueId) -> Result<Vec<Covered>, StoreError> {
         let keys = part_key(queue, RecordPart::Filter).prefix_range();
         store.records(keys, usize::MAX)?.into_iter().map(|(_, record)| Self::read(record)).collect()
     }
 
-    fn read(record: Record) -> Result<Self, StoreError> {
+    pub(super) fn read(record: Record) -> Result<Covered, StoreError> {
         let Record { no_local, qos, id, wants_retained, keeps_retain_flag, replaying, .. } = record;
-        Ok(Self {
+        let filter = Self {
             pattern: Pattern::decode(&record.pattern)
                 .ok_or_else(|| StoreError::Damaged("a session's filter cannot be read".into()))?,
             group: record.group.map(Into::into),
             no_local,
             replaying,
             options: FilterOptions { qos: qos as u8, id, wants_retained, keeps_retain_flag },
-        })
+        };
+        Ok((filter, record.coverage.map(Arc::new)))
     }
 }

@@ -6,8 +6,10 @@
 //! This part publishes nothing. It collects the wills that are due, and its callers publish them.
 
 mod attachment;
+mod cluster;
 mod creation;
 mod filter;
+mod groups;
 mod opening;
 mod record;
 mod state;
@@ -24,18 +26,20 @@ pub use record::{NEVER_EXPIRES, RecordPart, part_key};
 pub use will::Will;
 
 use super::index::SubscriptionIndex;
-use super::subscription::{FilterOptions, Subscription, SubscriptionSpec};
+use super::subscription::{Subscription, SubscriptionSpec};
+use super::usage::Usage;
 use crate::broker::access::Logins;
 use crate::broker::error::BrokerError;
+use crate::broker::lineage::Coverage;
 use crate::broker::lock::{Mutex, MutexGuard, rank};
 use crate::broker::queue::{Closed, Queue, QueueKind, Queues};
 use crate::message::{Millis, Now, Uptime};
 use crate::names::ClientId;
 use crate::store::{Mutation, StoreError, Ticket, Urgency};
-use crate::topic::Pattern;
-use filter::FilterKey;
+use filter::{Covered, FilterKey};
+
 use record::{SessionRecord, session_key};
-use state::{Entry, Group, Groups, State};
+use state::{Entry, Groups, State, coverage_of};
 
 /// How many sessions one step of upkeep looks at, so that other clients pass between the steps.
 const EXPIRY_STEP_SESSIONS: usize = 512;
@@ -93,24 +97,32 @@ impl Sessions {
         for queue in &queues {
             if let QueueKind::Shared { group, pattern } = queue.kind() {
                 let key = (Some(group.clone()), pattern.clone());
-                state.groups.insert(key, self.start_group(queue.clone(), pattern));
+                let group =
+                    state.groups.entry(key).or_insert(self.start_group(queue.clone(), pattern));
+                // The cluster says otherwise once it has read what the other members announced.
+                group.is_used_elsewhere = self.index.clocks.is_member;
             }
         }
         for queue in &queues {
             let QueueKind::Session { client, .. } = queue.kind() else { continue };
             let record: SessionRecord =
                 store.record(&part_key(queue.id(), RecordPart::Session))?.unwrap_or_default();
-            state.timers.insert((Uptime::LONG_AGO, client.clone()));
             queue.set_owner(record.owner.clone().of_client(client));
+            if record.opening().has_moved {
+                queue.mark_as_moved();
+            }
             let mut entry = Entry::new(queue.clone(), record);
             for filter in SessionFilter::load_all(store, queue.id())? {
                 self.add_filter(&mut state.groups, &mut entry, filter);
             }
-            state.by_client.insert(client.clone(), entry);
+            if queue.has_moved() {
+                state.departed.insert(queue.id(), entry);
+            } else {
+                state.timers.insert((Uptime::LONG_AGO, client.clone()));
+                state.by_client.insert(client.clone(), entry);
+            }
         }
-        for (_, group) in state.groups.extract_if(.., |_, group| group.members == 0) {
-            self.end_group(&group);
-        }
+        self.end_unused_groups(&mut state.groups);
         Ok(())
     }
 
@@ -139,12 +151,17 @@ impl Sessions {
         state.due_wills.extend(entry.record.will.take().map(|will| (client.clone(), *will)));
         entry.disconnect(reason.clone());
         entry.successors.drain(..).for_each(Waker::wake);
+        Some(self.discard(&mut state.groups, *entry, reason))
+    }
+
+    /// Deletes the records, the filters and the queue of a session that is no longer listed.
+    fn discard(&self, groups: &mut Groups, entry: Entry, reason: Closed) -> Ticket {
         // A crash before the queue is deleted leaves a session with no record. That expires at once.
         self.delete_records(&entry.queue);
-        for (key, (_, subscription)) in std::mem::take(&mut entry.filters) {
-            self.remove_filter(&mut state.groups, client, &key, subscription);
+        for (key, (_, subscription)) in entry.filters {
+            self.remove_filter(groups, &entry.queue.owner().client, &key, subscription);
         }
-        Some(self.queues.delete(&entry.queue, reason))
+        self.queues.delete(&entry.queue, reason)
     }
 
     /// For a session with no connection: ends it or releases its will if that is due, and sets its
@@ -172,24 +189,41 @@ impl Sessions {
         }
     }
 
-    /// Adds a filter, or replaces the one with its group and pattern. Returns whether it is new.
-    fn add_filter(&self, groups: &mut Groups, entry: &mut Entry, filter: SessionFilter) -> bool {
-        let (key, pattern) = (filter.key(), &filter.pattern);
-        let subscription = match &filter.group {
+    /// Adds and stores a filter that a client or an administrator asks for.
+    fn start_filter(
+        &self,
+        groups: &mut Groups,
+        entry: &mut Entry,
+        filter: SessionFilter,
+        urgency: Urgency,
+    ) -> Ticket {
+        let (clocks, is_gated) = (&self.index.clocks, entry.record.opening().is_gated);
+        clocks.advance(|clock| {
+            let coverage = match entry.filters.get(&filter.key()) {
+                Some((_, old)) => coverage_of(old).cloned(),
+                None => (clock.filter(|_| filter.group.is_none()))
+                    .map(|clock| Coverage::starting(clocks.me, clock, is_gated).into()),
+            };
+            let put = filter.put(entry.queue.id(), coverage.as_deref());
+            self.add_filter(groups, entry, (filter, coverage));
+            self.store(&entry.queue, put, urgency)
+        })
+    }
+
+    /// Adds a filter, or replaces the one with its group and pattern.
+    fn add_filter(&self, groups: &mut Groups, entry: &mut Entry, (filter, coverage): Covered) {
+        let (key, pattern) = (filter.key(), filter.pattern.clone());
+        let subscription = match filter.group {
             None => {
-                let no_local = filter.no_local;
-                let spec = SubscriptionSpec { pattern: pattern.clone(), selector: None, no_local };
-                let subscription = Subscription::new(spec, entry.queue.clone());
-                Some(self.index.insert(subscription.with_options(filter.options)))
+                let spec = SubscriptionSpec { pattern, selector: None, no_local: filter.no_local };
+                let subscription = Subscription::new(spec, entry.queue.clone())
+                    .with_options(filter.options)
+                    .with_usage(Usage { coverage, ..Usage::default() });
+                Some(self.index.insert(subscription))
             }
-            Some(name) => {
-                let group = groups.entry(key.clone()).or_insert_with(|| {
-                    let kind = QueueKind::Shared { group: name.clone(), pattern: pattern.clone() };
-                    self.start_group(self.queues.create(kind, None), pattern)
-                });
-                group.members += usize::from(!entry.filters.contains_key(&key));
-                group.subscription.queue.set_owner(entry.queue.owner());
-                self.index.tree.invalidate_matching(pattern);
+            Some(_) => {
+                let new_members = usize::from(!entry.filters.contains_key(&key));
+                self.enter_group(groups, &key, entry.queue.owner(), new_members);
                 None
             }
         };
@@ -197,7 +231,6 @@ impl Sessions {
         if let (Some((_, Some(old))), Some(new)) = (&replaced, &subscription) {
             self.index.remove_replaced(old, new);
         }
-        replaced.is_none()
     }
 
     /// Undoes `add_filter`, for a filter that has been taken out of its session.
@@ -208,28 +241,9 @@ impl Sessions {
         key: &FilterKey,
         subscription: Option<Arc<Subscription>>,
     ) {
-        if let Some(subscription) = subscription {
-            self.index.remove(&subscription);
-        } else if let Some(group) = groups.get_mut(key) {
-            group.members -= 1;
-            group.subscription.queue.remove_owner(client);
-            self.index.tree.invalidate_matching(&key.1);
-            if group.members == 0 {
-                self.end_group(group);
-                groups.remove(key);
-            }
+        match subscription {
+            Some(subscription) => self.index.remove(&subscription),
+            None => self.exit_group(groups, key, client),
         }
-    }
-
-    fn start_group(&self, queue: Arc<Queue>, pattern: &Pattern) -> Group {
-        let spec = SubscriptionSpec { pattern: pattern.clone(), selector: None, no_local: false };
-        let options = FilterOptions { qos: 1, ..FilterOptions::default() };
-        let subscription = self.index.insert(Subscription::new(spec, queue).with_options(options));
-        Group { subscription, members: 0 }
-    }
-
-    fn end_group(&self, group: &Group) {
-        self.index.remove(&group.subscription);
-        self.queues.delete(&group.subscription.queue, Closed::Deleted);
     }
 }

@@ -11,6 +11,7 @@ use super::state::{Entry, State};
 use super::will::Will;
 use crate::access::{Action, Identity, Refused, Target};
 use crate::broker::access::{DeliveryCheck, LoginError, RequiredRight};
+use crate::broker::lineage::Opening;
 use crate::broker::queue::{Closed, Consumer, QueueKind};
 use crate::broker::subscriptions::ownership::{Ownership, check_ownership, transfer_ownership};
 use crate::message::Now;
@@ -33,6 +34,8 @@ pub enum SessionError {
     Refused(#[from] Refused),
     #[error(transparent)]
     Login(#[from] LoginError),
+    #[error("another connection with the same client id has come to another router of the cluster")]
+    Superseded,
 }
 
 /// A session that a connection has just opened.
@@ -46,11 +49,22 @@ pub struct Opened {
 }
 
 impl Sessions {
+    /// Must have passed before the session is opened.
+    pub(in crate::broker) fn authorize_will(
+        &self,
+        request: &SessionRequest,
+    ) -> Result<(), Refused> {
+        let Some(message) = request.will.as_ref().and_then(Will::message) else { return Ok(()) };
+        let target = Target::Topic(message.get(0).topic());
+        self.index.authorizer.authorize(&request.identity, Action::Publish, target)
+    }
+
     /// Resumes or starts a session. If another connection has it, that one is told to end, and
-    /// `waker` is woken when it has.
+    /// `waker` is woken when it has. `opening` is set in a cluster.
     pub(in crate::broker) fn poll_open(
         &self,
         request: SessionRequest,
+        opening: Option<Opening>,
         now: Now,
         waker: &Waker,
     ) -> Poll<Result<Opened, SessionError>> {
@@ -58,10 +72,6 @@ impl Sessions {
         let authorizer = &self.index.authorizer;
         if let Some(will) = &mut will {
             will.publisher = (&*identity).into();
-            if let Some(message) = will.message() {
-                let target = Target::Topic(message.get(0).topic());
-                authorizer.authorize(&identity, Action::Publish, target)?;
-            }
         }
         let (client, mut state) = (identity.client.clone(), self.lock());
         if state.by_client.get(&client).is_some_and(|entry| entry.connection.is_none()) {
@@ -99,6 +109,7 @@ impl Sessions {
             left_ms: None,
             will: will.map(Box::new),
             owner: (&*entry.queue.owner()).into(),
+            opening: opening.map(|opening| entry.record.opening().followed_by(opening).into()),
         };
         let (queue, disconnect) =
             (entry.queue.clone(), entry.connection.insert(Arc::default()).clone());

@@ -2,6 +2,7 @@
 
 use super::will::Will;
 use crate::access::IdentityRecord;
+use crate::broker::lineage::Opening;
 use crate::store::{Key, QueueId, Space};
 
 /// The expiry interval of a session that is kept until it is deleted.
@@ -38,4 +39,13 @@ pub struct SessionRecord {
     pub will: Option<Box<Will>>,
     #[prost(message, required, tag = "4")]
     pub owner: IdentityRecord,
+    /// Set only in a cluster.
+    #[prost(message, optional, boxed, tag = "5")]
+    pub opening: Option<Box<Opening>>,
+}
+
+impl SessionRecord {
+    pub fn opening(&self) -> Opening {
+        self.opening.as_deref().copied().unwrap_or_default()
+    }
 }

@@ -2,36 +2,51 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::{Poll, Waker};
 use std::time::Duration;
 
 use super::filter::{FilterKey, SessionFilter};
 use super::record::{NEVER_EXPIRES, SessionRecord};
 use super::will::Will;
+use crate::broker::lineage::Coverage;
 use crate::broker::lock::{Mutex, rank};
 use crate::broker::queue::{Closed, Queue};
 use crate::broker::subscriptions::subscription::Subscription;
 use crate::message::Uptime;
 use crate::names::ClientId;
+use crate::store::QueueId;
 
-/// Tells a session's connection that it has to end, and why.
+/// Tells a session's connection that it has to end, and why, or that the session has new filters.
 #[derive(Default)]
-pub struct DisconnectSignal(Mutex<(Option<Closed>, Option<Waker>), { rank::LEAF }>);
+pub struct DisconnectSignal {
+    state: Mutex<(Option<Closed>, Option<Waker>), { rank::LEAF }>,
+    pub has_new_filters: AtomicBool,
+}
 
 impl DisconnectSignal {
     fn raise(&self, reason: Closed) {
-        let (first_reason, waker) = &mut *self.0.lock();
+        let (first_reason, waker) = &mut *self.state.lock();
         first_reason.get_or_insert(reason);
         waker.take().into_iter().for_each(Waker::wake);
     }
 
+    pub fn note_new_filters(&self) {
+        self.has_new_filters.store(true, Ordering::Release);
+        self.state.lock().1.take().into_iter().for_each(Waker::wake);
+    }
+
     pub fn poll(&self, waker: &Waker) -> Poll<Closed> {
-        let (reason, stored) = &mut *self.0.lock();
+        let (reason, stored) = &mut *self.state.lock();
         if !stored.as_ref().is_some_and(|stored| stored.will_wake(waker)) {
             *stored = Some(waker.clone());
         }
         reason.clone().map_or(Poll::Pending, Poll::Ready)
     }
+}
+
+pub fn coverage_of(subscription: &Option<Arc<Subscription>>) -> Option<&Arc<Coverage>> {
+    subscription.as_ref()?.usage.coverage.as_ref()
 }
 
 /// One session.
@@ -81,10 +96,12 @@ impl Entry {
     }
 }
 
-/// An MQTT shared subscription. It lasts as long as it has a member.
+/// An MQTT shared subscription. It lasts as long as it has a member anywhere in the cluster.
 pub struct Group {
     pub subscription: Arc<Subscription>,
-    pub members: usize,
+    /// How many sessions and other consumers it has on this router, by their client ids.
+    pub members: BTreeMap<ClientId, usize>,
+    pub is_used_elsewhere: bool,
 }
 
 pub type Groups = BTreeMap<FilterKey, Group>;
@@ -93,6 +110,8 @@ pub type Groups = BTreeMap<FilterKey, Group>;
 pub struct State {
     /// Boxed, since half the places in a B-tree's nodes are empty.
     pub by_client: BTreeMap<ClientId, Box<Entry>>,
+    /// The sessions that have moved to another member of the cluster, and still pass messages on.
+    pub departed: BTreeMap<QueueId, Box<Entry>>,
     pub groups: Groups,
     /// The sessions with no connection, by when each is due.
     pub timers: BTreeSet<(Uptime, ClientId)>,
@@ -102,7 +121,8 @@ pub struct State {
 
 impl State {
     pub fn subscriptions(&self) -> impl Iterator<Item = Arc<Subscription>> + '_ {
-        let of_sessions = self.by_client.values().flat_map(|entry| entry.subscriptions());
+        let entries = self.by_client.values().chain(self.departed.values());
+        let of_sessions = entries.flat_map(|entry| entry.subscriptions());
         of_sessions.chain(self.groups.values().map(|group| &group.subscription)).cloned()
     }
 }

@@ -103,10 +103,12 @@ impl From<Refused> for Fault {
 impl From<LoginError> for Fault {
     fn from(error: LoginError) -> Self {
         Self::new(
-            if error == LoginError::NotAuthorized {
-                condition::UNAUTHORIZED_ACCESS
-            } else {
-                condition::RESOURCE_LIMIT_EXCEEDED
+            match error {
+                LoginError::NotAuthorized => condition::UNAUTHORIZED_ACCESS,
+                LoginError::Draining => condition::FORCED,
+                LoginError::Busy | LoginError::TooManyConnections => {
+                    condition::RESOURCE_LIMIT_EXCEEDED
+                }
             },
             error.to_string(),
         )

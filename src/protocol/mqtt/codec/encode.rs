@@ -162,7 +162,10 @@ pub fn write_connack(out: &mut Vec<u8>, version: Version, connack: Connack<'_>, 
                 code if version == Version::V5 => code,
                 code::UNSUPPORTED_VERSION => 1,
                 code::CLIENT_ID_NOT_VALID => 2,
-                code::SERVER_UNAVAILABLE | code::SERVER_BUSY | code::QUOTA_EXCEEDED => 3,
+                code::SERVER_UNAVAILABLE
+                | code::SERVER_BUSY
+                | code::USE_ANOTHER_SERVER
+                | code::QUOTA_EXCEEDED => 3,
                 code::NOT_AUTHORIZED => 5,
                 _ => return,
             };

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use crate::access::Refused;
-use crate::broker::client::{Closed, LoginError, SessionError, StorageError};
+use crate::broker::client::{Closed, Disconnected, LoginError, SessionError, StorageError};
 
 /// MQTT 5's reason codes.
 pub mod code {
@@ -30,6 +30,7 @@ pub mod code {
     pub const PACKET_TOO_LARGE: u8 = 0x95;
     pub const QUOTA_EXCEEDED: u8 = 0x97;
     pub const ADMINISTRATIVE_ACTION: u8 = 0x98;
+    pub const USE_ANOTHER_SERVER: u8 = 0x9c;
 }
 
 /// Why a connection is closed.
@@ -65,6 +66,7 @@ impl From<LoginError> for Fault {
             LoginError::NotAuthorized => code::NOT_AUTHORIZED,
             LoginError::Busy => code::SERVER_BUSY,
             LoginError::TooManyConnections => code::QUOTA_EXCEEDED,
+            LoginError::Draining => code::USE_ANOTHER_SERVER,
         };
         Self::new(code, error.to_string())
     }
@@ -75,6 +77,18 @@ impl From<SessionError> for Fault {
         match error {
             SessionError::Refused(refused) => refused.into(),
             SessionError::Login(error) => error.into(),
+            SessionError::Superseded => Self::new(code::SERVER_UNAVAILABLE, error.to_string()),
+        }
+    }
+}
+
+impl From<Disconnected> for Fault {
+    fn from(why: Disconnected) -> Self {
+        match why {
+            Disconnected::ByAdministrator(_) => {
+                Self::new(code::ADMINISTRATIVE_ACTION, why.to_string())
+            }
+            Disconnected::Draining => LoginError::Draining.into(),
         }
     }
 }

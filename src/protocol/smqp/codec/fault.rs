@@ -110,6 +110,7 @@ impl From<LoginError> for Fault {
                      the password, which SMQP's login cannot check; the router's log says which"
                 ),
             ),
+            LoginError::Draining => Self::new(class::GENERAL, error),
             other => Self::limit(other),
         }
     }
