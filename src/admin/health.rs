@@ -12,6 +12,7 @@ use axum::routing::get;
 
 use super::api::AdminError;
 use super::guard::{Caller, HttpListener};
+use crate::broker::Logins;
 use crate::replica::Instance;
 use crate::store::Store;
 use crate::tasks::Tasks;
@@ -40,9 +41,10 @@ fn probes(
 }
 
 /// The probes of a router that is serving.
-pub fn router(store: Arc<Store>, tasks: Tasks) -> Router {
+pub fn router(store: Arc<Store>, logins: Arc<Logins>, tasks: Tasks) -> Router {
     probes(move || match store.journal().failure() {
         Some(_) => Some("the store takes no more writes"),
+        None if logins.is_draining() => Some("the router is draining"),
         None => tasks.is_stopping().then_some("the router is stopping"),
     })
 }

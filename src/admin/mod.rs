@@ -12,7 +12,7 @@
 //! | `trace`, `messages` | `/trace`; `/messages`, `/watch` |
 //! | `scheduled`, `xa` | `/scheduled`, `/xa` |
 //! | `durables`, `scheduler`, `queues` | `/durables`, `/sessions`; `/jobs`; `/queues`, `/operations` |
-//! | `routers`, `instances` | `/routers`; `/instances`, `/leader` |
+//! | `routers`, `cluster`, `instances` | `/routers`; `/drain`; `/instances`, `/leader` |
 //! | `compat::ibm` | `/mqsc`, `/racf` |
 //! | `access` | `/authorities`, `/denials`, `/explain` |
 //!
@@ -38,6 +38,7 @@ mod access;
 pub mod api;
 mod backup;
 mod clients;
+mod cluster;
 mod compat;
 mod console;
 mod directory;
@@ -84,6 +85,7 @@ use access::explain::Explainer;
 use api::{AdminError, RestApi};
 use backup::Backups;
 use clients::ClientList;
+use cluster::ClusterAdmin;
 use compat::amlen::{self, TopicPolicies};
 use compat::ibm::mqsc::Mqsc;
 use compat::ibm::racf::{self, RacfImporter};
@@ -137,6 +139,7 @@ pub struct Admin {
     clients: Arc<ClientList>,
     directory: Arc<NameDirectory>,
     routers: Arc<RouterAdmin>,
+    cluster: Arc<ClusterAdmin>,
     instances: Arc<InstanceAdmin>,
     scheduler: Arc<Scheduler>,
     probes: Router,
@@ -205,7 +208,21 @@ impl Admin {
             tasks: tasks.clone(),
             failures: Default::default(),
         });
+        let branches = broker.clients.branches().clone();
+        let xa = Arc::new(XaAdmin { branches, commits: commits.clone(), span: span.clone() });
+        let cluster = Arc::new(ClusterAdmin {
+            current: current.clone(),
+            cluster: broker.cluster.clone(),
+            connections: broker.connections.clone(),
+            remote: broker.remote.clone(),
+            pipeline: broker.pipeline.clone(),
+            store: store.clone(),
+            xa: xa.clone(),
+            commits: commits.clone(),
+            span: span.clone(),
+        });
         let warnings = Arc::new(Warnings {
+            cluster: cluster.clone(),
             scheduler: scheduler.clone(),
             current: current.clone(),
             settings: settings.clone(),
@@ -220,10 +237,9 @@ impl Admin {
             retained: broker.retained.clone(),
             logins: broker.logins.clone(),
         };
-        let branches = broker.clients.branches().clone();
-        let xa = Arc::new(XaAdmin { branches, commits: commits.clone(), span: span.clone() });
         let status = Arc::new(StatusReporter {
             xa: xa.clone(),
+            cluster: cluster.clone(),
             current: current.clone(),
             store: store.clone(),
             pipeline: broker.pipeline.clone(),
@@ -324,9 +340,10 @@ impl Admin {
             clients,
             directory,
             routers,
+            cluster,
             instances,
             scheduler,
-            probes: health::router(store.clone(), tasks.clone()),
+            probes: health::router(store.clone(), broker.logins.clone(), tasks.clone()),
         }
     }
 
@@ -352,6 +369,7 @@ impl Admin {
             .mount(&self.files, queues::files::routes)
             .mount(&self.backlog.operations, queues::operations::routes)
             .mount(&self.routers, routers::routes)
+            .mount(&self.cluster, cluster::routes)
             .mount(&self.instances, instances::routes)
             .mount(&self.mqsc, mqsc::routes)
             .mount(&self.racf, racf::routes)

@@ -9,7 +9,7 @@ use tracing::Span;
 
 use super::api::{self, AdminError, Operation, Part, PathName, Routes};
 use super::handles::{CommitWaiter, Current};
-use super::queues::lane_destination;
+use super::queues::{lane_destination, root_and_origin};
 use crate::broker::{BrokerError, Queues, RemoteRouters, RemoteView};
 use crate::message::Millis;
 use crate::names::RouterName;
@@ -21,6 +21,7 @@ struct KnownRouter {
     view: RemoteView,
     depth: u64,
     enqueued: u64,
+    held_for_others: u64,
 }
 
 /// The part behind `/routers`.
@@ -37,9 +38,9 @@ impl RouterAdmin {
     /// Every other router that is reachable, that is remembered, or that a lane leads to.
     pub fn list(&self) -> Vec<api::Router> {
         let now = Millis::now();
-        let (routes, outages) = {
+        let (routes, outages, deposits) = {
             let mut network = self.links.network();
-            (network.routes().clone(), network.outages(now).clone())
+            (network.routes().clone(), network.outages(now).clone(), network.deposits().clone())
         };
         let mut known: BTreeMap<RouterName, KnownRouter> = BTreeMap::new();
         for (name, view) in self.remote.all() {
@@ -51,33 +52,42 @@ impl RouterAdmin {
                 let (router, stats) = (known.entry(name.clone()).or_default(), queue.stats());
                 router.depth += stats.depth();
                 router.enqueued += stats.enqueued;
+                router.held_for_others += root_and_origin(&queue).1.map_or(0, |_| stats.depth());
             }
         }
-        let describe = |(name, KnownRouter { view, depth, enqueued }): (RouterName, _)| {
-            let subscriptions = view.interest.iter().map(|(pattern, &durable)| {
-                api::RemoteSubscription { topic: pattern.to_string(), durable }
-            });
-            let statics = view.statics.into_iter().map(|(root, state)| api::StaticSubscription {
-                root,
-                keep_on_unsubscribe: state.keep_on_unsubscribe,
-                suspended: state.suspended,
-            });
-            let since_ms = outages.get(&name).map(|since| since.0);
-            api::Router {
-                unreachable_since_ms: since_ms,
-                unreachable_for_ms: since_ms.map(|since_ms| now.0.saturating_sub(since_ms)),
-                route: routes
-                    .get(&name)
-                    .map(|route| route.path.iter().map(RouterName::to_string).collect()),
-                name: name.to_string(),
-                depth,
-                enqueued,
-                subscription_count: view.interest.len(),
-                subscriptions: subscriptions.collect(),
-                static_subscriptions: statics.collect(),
-                topics: view.topics.iter().map(ToString::to_string).collect(),
-            }
-        };
+        let describe =
+            |(name, KnownRouter { view, depth, enqueued, held_for_others }): (RouterName, _)| {
+                let subscriptions = view.interest.iter().map(|(pattern, &durable)| {
+                    api::RemoteSubscription { topic: pattern.to_string(), durable }
+                });
+                let statics =
+                    view.statics.into_iter().map(|(root, state)| api::StaticSubscription {
+                        root,
+                        keep_on_unsubscribe: state.keep_on_unsubscribe,
+                        suspended: state.suspended,
+                    });
+                let since_ms = outages.get(&name).map(|since| since.0);
+                api::Router {
+                    unreachable_since_ms: since_ms,
+                    unreachable_for_ms: since_ms.map(|since_ms| now.0.saturating_sub(since_ms)),
+                    route: routes
+                        .get(&name)
+                        .map(|route| route.path.iter().map(RouterName::to_string).collect()),
+                    name: name.to_string(),
+                    depth,
+                    enqueued,
+                    held_for_others,
+                    stored_at: deposits.get(&name).map(|deposits| api::StoredAt {
+                        hub: deposits.hub.to_string(),
+                        messages: deposits.held,
+                        is_ending: deposits.is_ending(),
+                    }),
+                    subscription_count: view.interest.len(),
+                    subscriptions: subscriptions.collect(),
+                    static_subscriptions: statics.collect(),
+                    topics: view.topics.iter().map(ToString::to_string).collect(),
+                }
+            };
         known.into_iter().map(describe).collect()
     }
 

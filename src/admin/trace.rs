@@ -12,7 +12,7 @@ use crate::broker::{
     TargetOutcome, Trace,
 };
 use crate::names::{ClientId, RouterName};
-use crate::network::{Links, Network};
+use crate::network::{Deposits, Links, Network};
 use crate::topic::{Topic, TopicBuf};
 
 /// What would become of the message at one queue or one other router.
@@ -70,6 +70,13 @@ fn at_subscription(subscription: &Subscription, outcome: Outcome) -> Finding {
     obstacle(outcome).unwrap_or_else(|| {
         let pattern = subscription.spec.pattern.to_string();
         match subscription.queue.stats().consumers {
+            _ if subscription.queue.has_moved() => queued(
+                "forwarded",
+                format!("subscribed to {pattern:?}; passed on to the member that it has moved to, unless that gets it directly"),
+            ),
+            0 if subscription.queue.has_forwarders() => {
+                queued("forwarded", format!("subscribed to {pattern:?}; passed on to a consumer on another member"))
+            }
             0 => queued(
                 "stored",
                 format!("subscribed to {pattern:?}; kept until a consumer connects"),
@@ -79,8 +86,39 @@ fn at_subscription(subscription: &Subscription, outcome: Outcome) -> Finding {
     })
 }
 
+/// Where a message goes from its lane to `router`, and where it waits.
+fn on_its_way(why: &str, router: &RouterName, network: &Network) -> Finding {
+    let path_to = |router: &RouterName| {
+        let path = network.routes().get(router)?.path.iter().map(RouterName::as_str);
+        Some(Vec::from_iter(path).join(" > "))
+    };
+    let waits =
+        |cause: String| queued("stored", format!("{why}; {cause}, so it waits in rt${router}"));
+    match &network.hub_for(router) {
+        Some(deposits @ Deposits { hub, held, .. }) => {
+            let held = held.map(|count| format!(", and holds {count} now")).unwrap_or_default();
+            match path_to(hub) {
+                _ if deposits.is_ending() => {
+                    waits(format!("the earlier hub {hub} must first pass on its messages{held}"))
+                }
+                Some(path) => queued(
+                    "hub",
+                    format!(
+                        "{why}, along {path}; the hub {hub} keeps it until {router} has it{held}"
+                    ),
+                ),
+                None => waits(format!("there is no route to the hub {hub}")),
+            }
+        }
+        None => match path_to(router) {
+            Some(path) => queued("forwarded", format!("{why}, along {path}")),
+            None => waits("there is no route".into()),
+        },
+    }
+}
+
 /// What would become of the message at a named queue, or at a composite queue's binding.
-fn at_target(outcome: &TargetOutcome) -> Finding {
+fn at_target(outcome: &TargetOutcome, links: &Links) -> Finding {
     match outcome {
         TargetOutcome::NotSelected => {
             not_queued("selector", "its binding's selector does not take this message")
@@ -94,8 +132,17 @@ fn at_target(outcome: &TargetOutcome) -> Finding {
         TargetOutcome::Queue(outcome) => {
             obstacle(*outcome).unwrap_or_else(|| queued("stored", "the queue has room"))
         }
-        TargetOutcome::Lane(outcome) => obstacle(*outcome)
-            .unwrap_or_else(|| queued("forwarded", "through the lane to its router")),
+        TargetOutcome::Lane(router, outcome) => obstacle(*outcome).unwrap_or_else(|| {
+            let (why, network) = ("through the lane to its router", links.network());
+            match network.hub_for(router) {
+                Some(_) => on_its_way(why, router, &network),
+                None => queued("forwarded", why),
+            }
+        }),
+        TargetOutcome::NotChosen => not_queued(
+            "clustered",
+            "another queue of the clustered queue is preferred for this message",
+        ),
         TargetOutcome::Topic(..) => queued("published", "the message is published on this topic"),
     }
 }
@@ -116,16 +163,8 @@ fn at_router(
         } else {
             "its announced interest"
         };
-        return obstacle(outcome).unwrap_or_else(|| match route {
-            Some(route) => {
-                let path: Vec<_> = route.path.iter().map(RouterName::as_str).collect();
-                queued("forwarded", format!("for {why}, along {}", path.join(" > ")))
-            }
-            None => queued(
-                "stored",
-                format!("for {why}; there is no route, so it waits in rt${router}"),
-            ),
-        });
+        return obstacle(outcome)
+            .unwrap_or_else(|| on_its_way(&format!("for {why}"), router, network));
     }
     let (reason, explanation) = if !view.filter.passes(root) {
         (
@@ -242,7 +281,7 @@ impl Tracer {
             routers = self.at_routers(topic.as_topic(), &trace, asked_for.as_ref());
         }
         for (name, outcome) in &trace.targets {
-            queues.push((name.clone(), at_target(outcome)));
+            queues.push((name.clone(), at_target(outcome, &self.links)));
             if let TargetOutcome::Topic(topic, trace) = outcome {
                 queues.extend(at_subscriptions(trace));
                 let found = self.at_routers(topic.as_topic(), trace, asked_for.as_ref());

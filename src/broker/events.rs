@@ -219,28 +219,33 @@ impl NetworkEvents {
 
 #[cfg(test)]
 mod tests {
-    use super::Durability::{Durable, NonDurable};
     use super::*;
+
+    const DURABLE: Wanted = Wanted { is_durable: true, is_only_shared: false };
+    const NON_DURABLE: Wanted = Wanted { is_durable: false, is_only_shared: false };
 
     fn interest(events: &NetworkEvents) -> Option<Vec<(String, bool)>> {
         let patterns = events.take(Waker::noop()).interest.remove(&Some("a".into()))?;
         Some(
-            patterns.into_iter().map(|(pattern, durable)| (pattern.to_string(), durable)).collect(),
+            patterns
+                .into_iter()
+                .map(|(pattern, wanted)| (pattern.to_string(), wanted.is_durable))
+                .collect(),
         )
     }
 
     #[test]
     fn only_a_change_of_what_is_announced_is_an_event() {
         let (events, pattern) = (NetworkEvents::default(), Pattern::dotted("a.b").unwrap());
-        events.add_interest(&pattern, NonDurable);
+        events.add_interest(&pattern, NON_DURABLE);
         assert_eq!(interest(&events), Some(vec![("a.b".into(), false)]));
-        events.add_interest(&pattern, NonDurable);
-        events.remove_interest(&pattern, NonDurable);
+        events.add_interest(&pattern, NON_DURABLE);
+        events.remove_interest(&pattern, NON_DURABLE);
         assert_eq!(interest(&events), None);
-        events.add_interest(&pattern, Durable);
-        events.remove_interest(&pattern, NonDurable);
+        events.add_interest(&pattern, DURABLE);
+        events.remove_interest(&pattern, NON_DURABLE);
         assert_eq!(interest(&events), Some(vec![("a.b".into(), true)]));
-        events.remove_interest(&pattern, Durable);
+        events.remove_interest(&pattern, DURABLE);
         assert_eq!(interest(&events), Some(Vec::new()));
     }
 
@@ -248,7 +253,7 @@ mod tests {
     fn a_root_with_too_many_patterns_is_announced_as_a_whole() {
         let events = NetworkEvents::default();
         for number in 0..=MAX_PATTERNS_PER_ROOT {
-            events.add_interest(&Pattern::dotted(&format!("a.{number}")).unwrap(), NonDurable);
+            events.add_interest(&Pattern::dotted(&format!("a.{number}")).unwrap(), NON_DURABLE);
         }
         assert_eq!(interest(&events), Some(vec![(Pattern::whole_root("a").to_string(), false)]));
     }

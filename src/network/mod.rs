@@ -134,6 +134,11 @@ impl Network {
         self.lane_senders.ways.deposits()
     }
 
+    /// The hub that a message for `router` would go to or wait for, even if none has yet.
+    pub fn hub_for(&self, router: &RouterName) -> Option<Deposits> {
+        self.lane_senders.ways.hub_for(router, &self.routes)
+    }
+
     pub fn links(&self) -> Vec<LinkStatus> {
         self.neighbours.links.values().map(Link::status).collect()
     }

@@ -15,7 +15,6 @@ use crate::network::{Links, Network};
 use crate::protocol::{amqp, grpc, mqtt, smqp};
 use crate::replica::Instance;
 use crate::store::StoreError;
-use crate::store::StoreError;
 use crate::tasks::Tasks;
 use crate::transport::listen::{Accepted, Incoming};
 

@@ -5,8 +5,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use martlet::message::{BatchBuilder, Class, Seq};
 use martlet::proto::link::{Frame, frame, routed};
 use martlet::store::QueueId;
+use martlet::topic::LaneRoot;
 
-use crate::plan::{Plan, matches};
+use crate::plan::{Plan, Shape, matches};
 
 /// One published message. Its id is its index in the history, and its body starts with that id.
 pub struct Published {
@@ -23,7 +24,7 @@ pub struct Published {
 }
 
 impl Published {
-    fn root(&self) -> &str {
+    pub fn root(&self) -> &str {
         self.topic.split('.').next().unwrap()
     }
 }
@@ -44,6 +45,8 @@ pub struct History {
     received: BTreeMap<(usize, QueueId), Received>,
     pub redelivered: u64,
     pub relayed: u64,
+    /// How many frames hubs have passed on.
+    pub held: u64,
 }
 
 pub fn message_id(body: &[u8]) -> usize {
@@ -96,7 +99,7 @@ impl History {
     }
 
     /// Checks that no frame passes a router twice, and that each message is in a frame from its
-    /// origin.
+    /// origin, or from a hub that names its origin.
     pub fn check_frame(&mut self, sender: usize, frame: &Frame) {
         let Some(frame::Kind::Routed(routed)) = &frame.kind else { return };
         let origin = &routed.origin.as_ref().unwrap().name;
@@ -104,7 +107,11 @@ impl History {
         assert_eq!(stops.len(), routed.path.len() + 1, "a loop from {origin}: {:?}", routed.path);
         let Some(routed::Kind::Data(data)) = &routed.kind else { return };
         self.relayed += u64::from(*origin != format!("r{sender}"));
-        for run in &data.runs {
+        let depositor =
+            LaneRoot::parse(&data.root).unwrap().origin.map(|origin| origin.router.to_string());
+        self.held += u64::from(depositor.is_some());
+        let origin = depositor.as_ref().unwrap_or(origin);
+        for run in data.runs.iter().filter(|_| !LaneRoot::is_of_cluster(&data.root)) {
             let each = BatchBuilder::default().extend(&run.records, |message| {
                 let id = message_id(message.expect("none is kept").body);
                 assert_eq!(
@@ -119,14 +126,24 @@ impl History {
     }
 
     /// Checks that a watcher which is still connected has every message that was published while
-    /// its interest was known. Only a restart of the origin excuses a non-persistent message.
+    /// its interest was known. Only a restart of the origin, or the use of hubs, excuses a
+    /// non-persistent message.
     /// Returns how many messages were owed.
-    pub fn check_watcher(&self, runs: &[u64], router: usize, queue: QueueId, pattern: &str) -> u64 {
+    pub fn check_watcher(
+        &self,
+        plan: &Plan,
+        runs: &[u64],
+        router: usize,
+        queue: QueueId,
+        pattern: &str,
+    ) -> u64 {
         let received = self.received.get(&(router, queue));
         let owed = self.published.iter().enumerate().filter(|(_, message)| {
             message.acknowledged
                 && message.watchers.get(&router) == Some(&runs[router])
-                && (message.class.persistent || message.origin_run == runs[message.origin])
+                && (message.class.persistent
+                    || (message.origin_run == runs[message.origin]
+                        && plan.shape == Shape::Filtered))
                 && matches(pattern, &message.topic)
         });
         let checked = owed.inspect(|(id, message)| {

@@ -1,7 +1,8 @@
 //! A seeded simulation of a router network: the real store logic, broker and link code, on disks in
 //! memory and wires that are cut, delayed, lossy and slow, with routers that crash and clocks that
 //! are stepped. In some runs routers are replicated, and their instances are cut off, paused,
-//! wiped, replaced and left without power.
+//! wiped, replaced and left without power. Some runs have hubs that come and go, and some a cluster
+//! whose clients roam and whose members drain.
 //!
 //! `SEED=17 cargo test --test simulation` replays one run, and `SEEDS=5000` makes more of them.
 //! All randomness comes from the seed, so drawing one number more or less changes every run.
@@ -12,16 +13,19 @@
 //! | `plan` | The random topology and settings, and a model of what they should mean |
 //! | `checker` | The history of every message, and the rules that it must obey |
 //! | `router`, `wire` | One router with its clients; the line between two routers |
+//! | `cluster`, `roamer` | Moves clients between members, and drains those; one such client |
 //! | `group`, `instance` | A replicated router's Raft group; one of its instances |
 //! | `disk` | A disk that can lose power |
 //! | `coverage`, `step` | Counts of events; time and the phases of a run |
 
 mod checker;
+mod cluster;
 mod coverage;
 mod disk;
 mod group;
 mod instance;
 mod plan;
+mod roamer;
 mod router;
 mod step;
 mod wire;

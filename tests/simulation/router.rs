@@ -11,7 +11,7 @@ use martlet::message::{Class, MessageDraft, Millis, Now, Tally, Uptime};
 use martlet::names::{ClientId, DurableName, RouterName};
 use martlet::network::Network;
 use martlet::store::{Incarnation, Store, Ticket, Urgency};
-use martlet::topic::{Pattern, TopicBuf};
+use martlet::topic::{Pattern, QueueAddress, TopicBuf};
 use rand::RngExt;
 use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
@@ -19,7 +19,8 @@ use rand::seq::IndexedRandom;
 use crate::checker::{Arrival, History, Published, message_id};
 use crate::disk::Disk;
 use crate::group::RaftGroup;
-use crate::plan::{Plan, ROOTS, any_pattern};
+use crate::plan::{Plan, ROOTS, Shape, WORK, any_pattern};
+use crate::roamer::Visit;
 use crate::step::Phase;
 
 /// The time at which every wall clock starts.
@@ -35,7 +36,7 @@ fn client() -> ClientId {
     ClientId::new("c").unwrap()
 }
 
-fn spec(pattern: &str) -> SubscriptionSpec {
+pub fn spec(pattern: &str) -> SubscriptionSpec {
     SubscriptionSpec { pattern: Pattern::dotted(pattern).unwrap(), selector: None, no_local: false }
 }
 
@@ -53,6 +54,8 @@ pub struct Running {
     pub consumers: Vec<Option<(Subscriber, &'static str)>>,
     /// A non-durable subscriber that stays for as long as the router runs, with its pattern.
     pub watcher: Option<(Subscriber, &'static str)>,
+    /// The connections of the clients that go from router to router.
+    pub visits: Vec<Visit>,
     /// The routers whose watchers this router has learnt of, each with its name and its run. An
     /// entry lasts only as long as the route to that run.
     known_watchers: BTreeMap<usize, (RouterName, u64)>,
@@ -190,6 +193,7 @@ impl Router {
         let watch = |pattern| (broker.clients.subscribe(client(), spec(pattern)).unwrap(), pattern);
         self.running = Some(Running {
             watcher: plan.routers[self.index].watches.map(watch),
+            visits: Vec::new(),
             known_watchers: BTreeMap::new(),
             network: Network::new(broker.clone(), random.random()).unwrap(),
             broker,
@@ -215,6 +219,8 @@ impl Router {
         for _ in 0..random.random_range(1..6).min(40 - self.unacknowledged.len()) {
             let topic =
                 format!("{}.{}", ROOTS.choose(random).unwrap(), ["x", "y"].choose(random).unwrap());
+            let is_work = plan.shape == Shape::Cluster && random.random_bool(0.15);
+            let topic = if is_work { WORK.into() } else { topic };
             let class = Class::from_code(*[0, 1, 1, 1, 3].choose(random).unwrap()).unwrap();
             let is_large = plan.is_slow && random.random_bool(0.05);
             let padding_bytes =
@@ -265,12 +271,12 @@ impl Router {
                 let known = running.known_watchers.iter().map(|(index, (_, run))| (*index, *run));
                 message.watchers = known.chain([(self.index, message.origin_run)]).collect();
                 let body = [&id.to_be_bytes()[..], &vec![0; message.padding_bytes]].concat();
+                let topic = match message.topic.as_str() {
+                    WORK => QueueAddress::parse(WORK).to_topic(),
+                    topic => TopicBuf::dotted(topic),
+                };
                 builder.push(
-                    &MessageDraft::new(
-                        TopicBuf::dotted(&message.topic).unwrap().as_topic(),
-                        message.class,
-                        &body,
-                    ),
+                    &MessageDraft::new(topic.unwrap().as_topic(), message.class, &body),
                     Millis(0),
                 );
                 *was_sent = true;
@@ -310,7 +316,7 @@ impl Router {
     }
 
     /// Changes one subscription or defined topic.
-    pub fn churn(&mut self, random: &mut StdRng) {
+    pub fn churn(&mut self, plan: &Plan, random: &mut StdRng) {
         let Some(Running { broker, consumers, .. }) = &mut self.running else { return };
         let (pattern, last) = (any_pattern(random), consumers.len() - 1);
         let topic =
@@ -320,7 +326,7 @@ impl Router {
                 consumers[last] =
                     Some((broker.clients.subscribe(client(), spec(pattern)).unwrap(), pattern))
             }
-            1 => {
+            1 if !plan.routers[self.index].is_member => {
                 consumers[last - 1] = Some((
                     broker
                         .clients

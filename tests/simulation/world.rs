@@ -12,9 +12,10 @@ use rand::seq::{IndexedMutRandom, IndexedRandom};
 use rand::{RngExt, SeedableRng};
 
 use crate::checker::History;
+use crate::cluster::Cluster;
 use crate::coverage::Coverage;
 use crate::group::RaftGroup;
-use crate::plan::Plan;
+use crate::plan::{Plan, Shape};
 use crate::router::{Router, Running, durable_name, router_name};
 use crate::step::{Phase, STEP_MS};
 use crate::wire::Wire;
@@ -30,6 +31,7 @@ struct World {
     plan: Plan,
     routers: Vec<Router>,
     wires: Vec<Wire>,
+    cluster: Cluster,
     history: History,
     steps: u64,
     coverage: Coverage,
@@ -39,7 +41,9 @@ struct World {
 pub fn simulate(seed: u64) -> Coverage {
     let mut random = StdRng::seed_from_u64(seed);
     // Two runs in eight have slow wires: an even seed and an odd one.
-    let plan = Plan::random(seed % 8 < 2, &mut random);
+    let shape = [Shape::Filtered, Shape::Cluster, Shape::Filtered, Shape::Hubs, Shape::Cluster]
+        [seed as usize % 5];
+    let plan = Plan::random(shape, seed % 8 < 2, &mut random);
     // Every third run has one or two replicated routers, of which the first gets more faults.
     let replicated = if seed.is_multiple_of(3) { random.random_range(1..=2) } else { 0 };
     let router = |index| {
@@ -54,6 +58,7 @@ pub fn simulate(seed: u64) -> Coverage {
     let wire = |ends: &[usize; 2]| Wire::new(*ends, *framings.choose(&mut random).unwrap());
     let wires = plan.wires.iter().map(wire).collect();
     let mut world = World {
+        cluster: Cluster::new(&plan, &mut random),
         random,
         plan,
         routers,
@@ -89,7 +94,9 @@ pub fn simulate(seed: u64) -> Coverage {
     (0..CALM_STEPS / 5).for_each(|_| world.step(Phase::Calm));
     world.check_views();
     world.converge();
-    let World { history, mut coverage, routers, .. } = world;
+    let World { history, mut coverage, routers, cluster, .. } = world;
+    coverage.add(cluster.finish());
+    coverage.count("frames from hubs", history.held);
     routers
         .into_iter()
         .filter_map(|router| router.group)
@@ -134,6 +141,17 @@ impl World {
             }
         }
 
+        self.cluster.inject_fault(&self.plan, &mut self.routers, random);
+        if self.plan.shape != Shape::Filtered && random.random_bool(0.03) {
+            let index = random.random_range(0..self.routers.len());
+            self.plan.choose_hub(index, random);
+            self.routers[index]
+                .running
+                .iter()
+                .for_each(|running| _ = running.broker.configure(self.plan.config(index)));
+            self.coverage.count("changes of hub", 1);
+        }
+
         let (wire, router) =
             (self.wires.choose_mut(random).unwrap(), self.routers.choose_mut(random).unwrap());
         // A backlog takes time to build, so slow wires get fewer faults.
@@ -150,7 +168,7 @@ impl World {
                     .count("torn writes of single routers", router.disk.take_torn_writes());
                 self.coverage.count("crashes", 1);
             }
-            16..=35 => router.churn(random),
+            16..=35 => router.churn(&self.plan, random),
             36 => {
                 router.step_wall_clock(random);
                 self.coverage.count("steps of a wall clock", 1);
@@ -165,6 +183,7 @@ impl World {
         self.steps += 1;
         let elapsed_ms = self.steps * STEP_MS;
         let uptime = Uptime::default() + Duration::from_millis(elapsed_ms);
+        self.cluster.step((phase, uptime), plan, &mut self.routers, history, random);
         for router in &mut self.routers {
             let now = router.clock(uptime);
             router.step_group(phase, now.wall, random);
@@ -243,6 +262,16 @@ impl World {
                     .into_iter()
                     .filter(|topic| is_told(Some(topic.as_topic().root())))
                     .collect();
+                // Members do not ask each other for what only their shared subscriptions want.
+                if self.plan.routers[here].is_member && self.plan.routers[there].is_member {
+                    let all = broker.subscriptions.all();
+                    let unshared = all
+                        .iter()
+                        .filter(|subscription| !self.cluster.is_share(&subscription.queue));
+                    let unshared =
+                        Vec::from_iter(unshared.map(|subscription| &subscription.spec.pattern));
+                    interest.retain(|pattern, _| unshared.contains(&pattern));
+                }
                 let view = views.get(&name).cloned().unwrap_or_default();
                 assert_eq!(
                     (view.interest, view.topics),
@@ -277,7 +306,13 @@ impl World {
             (0..self.routers.len()).map(|index| self.running(index).network.me().run).collect();
         for (index, plan) in self.plan.routers.iter().enumerate() {
             if let Some((watcher, pattern)) = &self.running(index).watcher {
-                let owed = self.history.check_watcher(&runs, index, watcher.queue().id(), pattern);
+                let owed = self.history.check_watcher(
+                    &self.plan,
+                    &runs,
+                    index,
+                    watcher.queue().id(),
+                    pattern,
+                );
                 self.coverage.count("owed to non-durables", owed);
             }
             for (subscriber, pattern) in
@@ -291,6 +326,16 @@ impl World {
                 );
             }
         }
-        assert!(self.routers.iter().all(is_empty), "messages are stuck");
+        let queues = (0..self.routers.len()).flat_map(|index| {
+            self.running(index)
+                .broker
+                .queues
+                .all()
+                .into_iter()
+                .map(move |queue| (index, queue.name(), queue.stats().depth()))
+        });
+        let stuck = Vec::from_iter(queues.filter(|(_, _, depth)| *depth > 0));
+        assert!(self.routers.iter().all(is_empty), "messages are stuck: {stuck:?}");
+        self.cluster.check_at_end(&self.routers, &self.history);
     }
 }

@@ -12,6 +12,7 @@ use crate::admin::handles::Current;
 use crate::broker::{Drops, Queue, QueueKind, Queues, Subscription, Subscriptions};
 use crate::message::Millis;
 use crate::names::RouterName;
+use crate::topic::LaneRoot;
 
 /// How long one request may spend on finding the ages of oldest messages.
 const MAX_AGE_SEARCH: Duration = Duration::from_secs(3);
@@ -20,27 +21,42 @@ pub fn drops_by_reason(drops: &Drops) -> BTreeMap<String, u64> {
     drops.by_name().map(|(reason, count)| (reason.to_owned(), count)).collect()
 }
 
+/// For a lane, its root topic, and the router whose messages it holds if that is another.
+pub fn root_and_origin(queue: &Queue) -> (Option<String>, Option<String>) {
+    let QueueKind::Lane { root, .. } = queue.kind() else { return (None, None) };
+    match LaneRoot::parse(root) {
+        Some(LaneRoot { origin: Some(origin), root, .. }) => {
+            (Some(root.into()), Some(origin.router.to_string()))
+        }
+        _ => (Some(root.to_string()), None),
+    }
+}
+
 /// `feeds` are the subscriptions that put messages into the queue.
 fn describe(queue: &Queue, feeds: &[&Subscription], rules: &Rules) -> api::Queue {
     let (spec, owner) = (feeds.first().map(|feed| &feed.spec), queue.owner());
     let patterns: Vec<String> = feeds.iter().map(|feed| feed.spec.pattern.to_string()).collect();
     let stats = queue.stats();
-    let (kind, root) = match queue.kind() {
-        QueueKind::NonDurable(_) => ("non-durable", None),
-        QueueKind::Durable(_) => ("durable", None),
-        QueueKind::Lane { root, .. } => ("lane", Some(root.to_string())),
-        QueueKind::DeadLetters => ("dead-letters", None),
-        QueueKind::Named(_) => ("queue", None),
-        QueueKind::Temporary { .. } => ("temporary", None),
-        QueueKind::Session { stored: true, .. } => ("session", None),
-        QueueKind::Session { .. } => ("clean-session", None),
-        QueueKind::Shared { .. } => ("shared", None),
+    let kind = match queue.kind() {
+        _ if queue.has_moved() => "moved",
+        QueueKind::NonDurable(_) => "non-durable",
+        QueueKind::Durable(_) => "durable",
+        QueueKind::Lane { root, .. } if LaneRoot::is_of_cluster(root) => "cluster-lane",
+        QueueKind::Lane { .. } => "lane",
+        QueueKind::DeadLetters => "dead-letters",
+        QueueKind::Named(_) => "queue",
+        QueueKind::Temporary { .. } => "temporary",
+        QueueKind::Session { stored: true, .. } => "session",
+        QueueKind::Session { .. } => "clean-session",
+        QueueKind::Shared { .. } => "shared",
     };
+    let (root, origin) = root_and_origin(queue);
     api::Queue {
         name: queue.name(),
         kind: kind.into(),
         client_id: client_id(queue),
         topic: spec.map(|_| patterns.join(" ")).or(root),
+        origin,
         selector: spec.and_then(|spec| Some(spec.selector.as_ref()?.text().into())),
         no_local: spec.is_some_and(|spec| spec.no_local),
         waiting: stats.waiting.count,
@@ -116,18 +132,17 @@ impl QueueList {
             return;
         }
         shown.sort_by_key(|queue| Reverse(queue.depth));
-        // The lanes to one router share a name, and differ in their root topics.
-        let by_name = HashMap::<_, _>::from_iter(self.queues.all().into_iter().map(|queue| {
-            let root = match queue.kind() {
-                QueueKind::Lane { root, .. } => Some(root.to_string()),
-                _ => None,
-            };
-            ((queue.name(), root), queue)
-        }));
+        // The lanes to one router share a name, and differ in their root topics or their origins.
+        let keyed = self
+            .queues
+            .all()
+            .into_iter()
+            .map(|queue| ((queue.name(), root_and_origin(&queue)), queue));
+        let by_name = HashMap::<_, _>::from_iter(keyed);
         let (start, now) = (Instant::now(), Millis::now());
         for described in shown.into_iter().take_while(|_| start.elapsed() < MAX_AGE_SEARCH) {
-            let root = described.topic.clone().filter(|_| described.kind == "lane");
-            let queue = by_name.get(&(described.name.clone(), root));
+            let root = described.topic.clone().filter(|_| described.kind.ends_with("lane"));
+            let queue = by_name.get(&(described.name.clone(), (root, described.origin.clone())));
             let oldest = queue.and_then(|queue| queue.oldest_message_time());
             described.oldest_message_age_ms = oldest.map(|time| now.0.saturating_sub(time.0));
         }

@@ -25,7 +25,7 @@ use axum::http::StatusCode;
 use tokio::task::block_in_place;
 use tracing::Span;
 
-pub use list::{QueueList, client_id, drops_by_reason, lane_destination};
+pub use list::{QueueList, client_id, drops_by_reason, lane_destination, root_and_origin};
 pub use preview::{preview, preview_message};
 pub use purge::purge;
 pub use steps::{run_to_end, selection};

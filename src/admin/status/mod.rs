@@ -20,6 +20,7 @@ pub use warnings::Warnings;
 
 use super::api::{self, AdminError, Operation, Part, QueryString, Routes};
 use super::clients::ClientList;
+use super::cluster::ClusterAdmin;
 use super::handles::Current;
 use super::instances::InstanceAdmin;
 use super::queues::{QueueList, client_id, drops_by_reason, lane_destination};
@@ -52,6 +53,7 @@ pub struct StatusReporter {
     pub routers: Arc<RouterAdmin>,
     pub instances: Arc<InstanceAdmin>,
     pub scheduler: Arc<Scheduler>,
+    pub cluster: Arc<ClusterAdmin>,
     pub xa: Arc<XaAdmin>,
     pub limits: Limits,
     pub warnings: Arc<Warnings>,
@@ -142,6 +144,7 @@ impl StatusReporter {
             is_disk_full: !self.store.has_room(),
             schedules: self.scheduler.schedules(),
             replication: self.instances.list().ok(),
+            cluster: self.cluster.status(),
         })
     }
 }

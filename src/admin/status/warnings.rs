@@ -6,6 +6,7 @@ use std::sync::Arc;
 use jiff::{SignedDuration, Timestamp};
 
 use super::limits::LimitReport;
+use crate::admin::cluster::ClusterAdmin;
 use crate::admin::handles::Current;
 use crate::admin::instances::InstanceAdmin;
 use crate::admin::scheduler::Scheduler;
@@ -29,13 +30,14 @@ fn expiring_certificates(config: &Config, now: Timestamp) -> BTreeSet<String> {
     warnings.collect()
 }
 
-/// Looks for problems in the limits, the settings, the certificates, the rules, the instances and the
-/// scheduler's jobs.
+/// Looks for problems in the limits, the settings, the certificates, the rules, the instances, the
+/// cluster and the scheduler's jobs.
 pub struct Warnings {
     pub current: Current,
     pub settings: Arc<Settings>,
     pub links: Arc<Links>,
     pub instances: Arc<InstanceAdmin>,
+    pub cluster: Arc<ClusterAdmin>,
     pub scheduler: Arc<Scheduler>,
 }
 
@@ -66,6 +68,7 @@ impl Warnings {
         warnings.extend(expiring_certificates(&config, Timestamp::now()));
         warnings.extend(self.current.rules().warnings());
         warnings.extend(self.instances.warnings());
+        warnings.extend(self.cluster.warnings());
         warnings.extend(self.scheduler.warnings());
         warnings
     }

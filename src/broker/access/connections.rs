@@ -2,7 +2,7 @@
 //! one of them to end.
 
 use std::collections::BTreeMap;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::task::{Poll, Waker};
 
@@ -64,6 +64,8 @@ struct Entry {
 #[derive(Default)]
 pub struct ConnectedClients {
     last_number: AtomicU64,
+    /// Changes only under the lock of `by_number`.
+    is_draining: AtomicBool,
     by_number: Mutex<BTreeMap<u64, Entry>, { rank::LEAF }>,
     /// The events that have not been taken yet, and how many more there was no room for.
     events: Mutex<(Vec<ConnectionEvent>, u64), { rank::LEAF }>,
@@ -153,6 +155,10 @@ impl ConnectedClients {
         let entry = Entry { client: client.clone(), watchers };
         let replaced = self.by_number.lock().insert(client.number(), entry);
         debug_assert!(replaced.is_none(), "two connections have one number");
+        // It may have logged in just before the router began to drain.
+        if self.is_draining.load(Ordering::Relaxed) {
+            let _ = client.signal.why.set(Disconnected::Draining);
+        }
         ClientRegistration { clients: self.clone(), client, is_announced: false }
     }
 
@@ -176,6 +182,16 @@ impl ConnectedClients {
     /// Every client, the earliest first.
     pub fn all(&self) -> Vec<Arc<ConnectedClient>> {
         self.by_number.lock().values().map(|entry| entry.client.clone()).collect()
+    }
+
+    /// While the router drains, every connection is told to end.
+    pub(in crate::broker) fn set_draining(&self, is_draining: bool) {
+        let by_number = self.by_number.lock();
+        self.is_draining.store(is_draining, Ordering::Relaxed);
+        drop(by_number);
+        for client in self.all().iter().filter(|_| is_draining) {
+            drop(self.disconnect(client, Disconnected::Draining));
+        }
     }
 
     /// Tells a connection to end. The future is ready once it has, and need not be awaited.
@@ -224,7 +240,7 @@ mod tests {
         registration.rename(ClientId::whole("app").unwrap());
         let [new] = &clients.all()[..] else { panic!("it is not listed once") };
         assert_eq!((new.number(), new.since.0, new.identity.client.as_str()), (1, 10, "app"));
-        drop(clients.disconnect(&old, Disconnected { reason: None }));
+        drop(clients.disconnect(&old, Disconnected::ByAdministrator(None)));
         assert!(registration.poll_disconnected(Waker::noop()).is_ready());
     }
 
@@ -235,7 +251,7 @@ mod tests {
         let flag = Arc::new(WakeFlag::default());
         assert!(first.poll_disconnected(&flag.clone().into()).is_pending());
 
-        let why = Disconnected { reason: Some("stuck".into()) };
+        let why = Disconnected::ByAdministrator(Some("stuck".into()));
         assert_eq!(why.to_string(), "disconnected by an administrator: stuck");
         let mut ended = Box::pin(clients.disconnect(&clients.all()[0], why.clone()));
         assert!(flag.has_rung());

@@ -97,8 +97,12 @@ impl Logins {
         self.is_draining.store(is_draining, Ordering::Relaxed);
     }
 
+    pub fn is_draining(&self) -> bool {
+        self.is_draining.load(Ordering::Relaxed)
+    }
+
     fn refuse_if_draining(&self) -> Result<(), LoginError> {
-        if self.is_draining.load(Ordering::Relaxed) { Err(LoginError::Draining) } else { Ok(()) }
+        if self.is_draining() { Err(LoginError::Draining) } else { Ok(()) }
     }
 
     /// Logs a client in. `claim` is who the client says it is; its user is empty if it names none.

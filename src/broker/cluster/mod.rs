@@ -40,7 +40,7 @@ pub(super) use confirmations::Confirmations;
 pub use lookups::LookupError;
 pub use status::{ClusterStatus, MemberStatus, Remains};
 
-use super::access::{ConnectedClients, Disconnected, Logins};
+use super::access::{ConnectedClients, Logins};
 use super::error::BrokerError;
 use super::lineage::Opening;
 use super::lock::{Mutex, rank};
@@ -271,9 +271,7 @@ impl Cluster {
             return Err(BrokerError::Invalid(problem.into()));
         }
         self.logins.set_draining(true);
-        for client in self.connections.all() {
-            drop(self.connections.disconnect(&client, Disconnected::Draining));
-        }
+        self.connections.set_draining(true);
         Ok(self.change(|state| {
             if !std::mem::replace(&mut state.context.is_draining, true) {
                 // The state is announced before the clock, so whoever has heard the clock knows both.
@@ -293,6 +291,7 @@ impl Cluster {
             self.drain_clock.store(0, Ordering::Release);
         });
         self.pipeline.routes.events.note_cluster_state();
+        self.connections.set_draining(false);
         self.logins.set_draining(false);
     }
 }

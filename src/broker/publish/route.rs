@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use super::copies::Handling;
 use super::persistence::forced_persistence;
-use super::spread::{Spread, SpreadTarget};
+use super::spread::{Place, Spread, SpreadTarget};
 use crate::access::{ResolvedAttributes, Rules};
 use crate::broker::access::Authorizer;
 use crate::broker::clocks::Clocks;
@@ -134,7 +134,8 @@ impl Recipient {
         let takes = |subscription: &Arc<Subscription>| {
             reading.reaches(subscription.gate()) && subscription.selects(message)
         };
-        self.selective.iter().any(takes) && !self.queue.leaves_to_successor(message)
+        (self.selective.is_empty() || self.selective.iter().any(takes))
+            && !self.queue.leaves_to_successor(message)
     }
 }
 
@@ -416,8 +417,35 @@ impl RouteFinder {
         Some(recipients)
     }
 
-    /// The queues and lanes of a clustered queue. `None` if the address is not that of one, or if it
-    /// is bound to no queue. A message that names this router, or that comes from another, stays here.
+    /// Where a client's message for a clustered queue can go. `None` if the address is not that of
+    /// one, or if it is bound to no queue. A message that names this router stays here.
+    pub(super) fn spread_of(&self, address: QueueAddress<'_>) -> Option<(Vec<Place>, Box<Spread>)> {
+        let config = &self.authorizer.rules().config;
+        let is_here = address.seen_from(config.name.as_str()).router.is_none();
+        let clustered = config.queues.clustered.get(address.name);
+        let clustered = clustered
+            .filter(|_| is_here && self.named_queues.destination(address.name).is_none())?;
+        let (mut places, mut targets) = (Vec::new(), Vec::new());
+        for (queue, _) in
+            clustered.bindings.keys().filter_map(|name| self.named_queues.get(name).ok())
+        {
+            targets.push(SpreadTarget::local(places.len(), &queue, &config.name));
+            places.push(Place::Local(queue));
+        }
+        if address.router.is_none() {
+            let found = self.remote.collect(|router, view| {
+                Some((router.clone(), SpreadTarget::remote(address.name, router, view)?))
+            });
+            for (router, bound) in found {
+                targets.extend(bound.into_iter().map(|target| target.at(places.len())));
+                places.push(Place::Remote(router));
+            }
+        }
+        let spread = Spread { targets, group_property: clustered.group_property.clone() };
+        (!places.is_empty()).then(|| (places, spread.into()))
+    }
+
+    /// The queues and lanes of a clustered queue. A message that comes from another router stays here.
     fn clustered(
         &self,
         root: &mut Option<Arc<Root>>,
@@ -426,26 +454,14 @@ impl RouteFinder {
         origin: &Origin,
     ) -> Option<(Vec<Recipient>, Box<Spread>)> {
         let config = &self.authorizer.rules().config;
-        let is_here = address.seen_from(config.name.as_str()).router.is_none();
-        let clustered = config.queues.clustered.get(address.name).filter(|_| is_here)?;
-        let (mut recipients, mut targets) = (Vec::new(), Vec::new());
-        for (queue, _) in
-            clustered.bindings.keys().filter_map(|name| self.named_queues.get(name).ok())
-        {
-            targets.push(SpreadTarget::local(recipients.len(), &queue, &config.name));
-            recipients.push(Recipient::of(queue));
-        }
-        if address.router.is_none() && matches!(origin, Origin::Client(_)) {
-            let found = self.remote.collect(|router, view| {
-                Some((router.clone(), SpreadTarget::remote(address.name, router, view)?))
-            });
-            for (router, bound) in found {
-                targets.extend(bound.into_iter().map(|target| target.at(recipients.len())));
-                recipients.push(self.lane(root, topic, router));
-            }
-        }
-        let spread = Spread { targets, group_property: clustered.group_property.clone() };
-        (!recipients.is_empty()).then(|| (recipients, spread.into()))
+        let here = matches!(origin, Origin::Router(_)).then_some(config.name.as_str());
+        let (places, spread) =
+            self.spread_of(QueueAddress { router: address.router.or(here), ..address })?;
+        let recipients = places.into_iter().map(|place| match place {
+            Place::Local(queue) => Recipient::of(queue),
+            Place::Remote(router) => self.lane(root, topic, router),
+        });
+        Some((recipients.collect(), spread))
     }
 
     pub(super) fn cached_route(

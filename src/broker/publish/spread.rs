@@ -19,6 +19,13 @@ enum Preference {
     HasConsumers,
 }
 
+/// Where a clustered queue's message can go from this router.
+pub enum Place {
+    Local(Arc<Queue>),
+    /// That router chooses among its own queues.
+    Remote(RouterName),
+}
+
 /// One queue that a clustered queue is bound to.
 pub struct SpreadTarget {
     /// The index in the route's recipients of the queue, or of the lane to its router.
@@ -97,6 +104,21 @@ impl Spread {
         self.targets.iter().max_by_key(rank).map_or(0, |target| target.recipient)
     }
 
+    /// The recipients that take turns at the messages with no group.
+    fn preferred(&self) -> Vec<usize> {
+        let ranked =
+            Vec::from_iter(self.targets.iter().map(|target| (target.preference_now(), target)));
+        let best = ranked.iter().map(|(preference, _)| *preference).max();
+        let preferred = ranked.iter().filter(|(preference, _)| Some(*preference) == best);
+        preferred.map(|(_, target)| target.recipient).collect()
+    }
+
+    /// The recipients of which one would get the message.
+    pub fn candidates(&self, message: &Message<'_>) -> Vec<usize> {
+        self.group_of(message)
+            .map_or_else(|| self.preferred(), |group| vec![self.recipient_for(group)])
+    }
+
     /// Calls `give` with a recipient's index for each stretch of `span`.
     pub fn divide(
         &self,
@@ -105,11 +127,7 @@ impl Spread {
         turn: &AtomicU64,
         mut give: impl FnMut(usize, Range<u32>),
     ) {
-        let ranked =
-            Vec::from_iter(self.targets.iter().map(|target| (target.preference_now(), target)));
-        let best = ranked.iter().map(|(preference, _)| *preference).max();
-        let preferred = ranked.iter().filter(|(preference, _)| Some(*preference) == best);
-        let preferred = Vec::from_iter(preferred.map(|(_, target)| target.recipient));
+        let preferred = self.preferred();
         for headers in batch.header_groups(span) {
             if let Some(group) = self.group_of(&headers.first) {
                 give(self.recipient_for(group), headers.positions);

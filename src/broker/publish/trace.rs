@@ -11,6 +11,7 @@ use super::persistence::class_in;
 use super::pipeline::Pipeline;
 use super::publication::Publication;
 use super::route::{Exclusion, Origin};
+use super::spread::Place;
 use crate::access::Refused;
 use crate::broker::drops::DropReason;
 use crate::broker::queue::{Destination, HardLimit, Queue, QueueKind};
@@ -42,7 +43,9 @@ pub enum TargetOutcome {
     Missing,
     Queue(Outcome),
     /// The outcome in the lane to the queue's router.
-    Lane(Outcome),
+    Lane(RouterName, Outcome),
+    /// A clustered queue is bound to it, and prefers another.
+    NotChosen,
     Topic(TopicBuf, Trace),
 }
 
@@ -168,8 +171,8 @@ impl Pipeline {
         let composite = rules.config.queues.composites.get(address.name);
         let Some(composite) = composite.filter(|_| self.routes.is_composite(address)) else {
             let address = address.seen_from(rules.config.name.as_str());
-            let outcome = self.outcome_at(address, message, &mut trace.refusal);
-            trace.targets.push((address.to_string(), outcome));
+            let outcomes = self.outcomes_at(address, message, &mut trace.refusal);
+            trace.targets.extend(outcomes);
             return trace;
         };
         let mut passed_over = Vec::new();
@@ -182,6 +185,10 @@ impl Pipeline {
         });
         for binding in targets.into_iter().map(|target| target.binding) {
             let outcome = match binding.queue() {
+                Some(address) if self.routes.spread_of(address).is_some() => {
+                    trace.targets.extend(self.outcomes_at(address, message, &mut trace.refusal));
+                    continue;
+                }
                 Some(address) => self.outcome_at(address, message, &mut trace.refusal),
                 None => {
                     let fields: Vec<Field> = message.fields().collect();
@@ -197,6 +204,32 @@ impl Pipeline {
         }
         trace.targets.extend(passed_over);
         trace
+    }
+
+    /// One outcome for a named queue. For a clustered queue, one for each queue that it is bound to.
+    fn outcomes_at(
+        &self,
+        address: QueueAddress<'_>,
+        message: &Message<'_>,
+        refusal: &mut Option<String>,
+    ) -> Vec<(String, TargetOutcome)> {
+        let Some((places, spread)) = self.routes.spread_of(address) else {
+            return vec![(address.to_string(), self.outcome_at(address, message, refusal))];
+        };
+        let chosen = spread.candidates(message);
+        let outcomes = places.iter().enumerate().map(|(index, place)| {
+            let (name, router) = match place {
+                Place::Local(queue) => (queue.name(), None),
+                Place::Remote(router) => (address.name.to_string(), Some(router.as_str())),
+            };
+            let bound = QueueAddress { name: &name, router };
+            let outcome = match chosen.contains(&index) {
+                true => self.outcome_at(bound, message, refusal),
+                false => TargetOutcome::NotChosen,
+            };
+            (bound.to_string(), outcome)
+        });
+        outcomes.collect()
     }
 
     /// The address names a router only if that is another.
@@ -223,11 +256,11 @@ impl Pipeline {
             refusal.get_or_insert(reason);
             return TargetOutcome::Missing;
         };
-        let copies = Copies::new(queue, None, HardLimit::OfQueue);
+        let (kind, copies) = (queue.kind().clone(), Copies::new(queue, None, HardLimit::OfQueue));
         let outcome = self.outcome_in(copies, message, Handling::OF_QUEUES, refusal);
-        match address.router {
-            Some(_) => TargetOutcome::Lane(outcome),
-            None => TargetOutcome::Queue(outcome),
+        match kind {
+            QueueKind::Lane { router, .. } => TargetOutcome::Lane(router, outcome),
+            _ => TargetOutcome::Queue(outcome),
         }
     }
 }

@@ -47,7 +47,7 @@ impl Queue {
         self.state.lock().consumers() > 0
     }
 
-    pub(in crate::broker) fn has_forwarders(&self) -> bool {
+    pub fn has_forwarders(&self) -> bool {
         self.state.lock().readers.iter().any(|reader| reader.forwards_to.is_some())
     }
 

@@ -84,7 +84,12 @@ fn only_the_interest_of_durables_outlasts_a_route_and_a_restart() {
     let (disk, far) = (Arc::default(), RouterName::new("far").unwrap());
     let open = || {
         let (base, tree) = (Base::on(&disk, ""), Arc::new(TopicTree::default()));
-        let remote = RemoteRouters::new(tree.clone(), base.queues, base.config);
+        let clocks = crate::broker::clocks::Clocks::new(
+            &base.config.get(),
+            base.store.clone(),
+            Arc::default(),
+        );
+        let remote = RemoteRouters::new(tree.clone(), base.queues, base.config, clocks.into());
         remote.recover().unwrap();
         (remote, tree, base.store)
     };

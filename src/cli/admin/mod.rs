@@ -9,6 +9,7 @@ mod backlog;
 mod backlog_files;
 mod client;
 mod clients;
+mod drain;
 mod explain;
 mod ibm_flags;
 mod instances;
@@ -58,7 +59,7 @@ pub enum Command {
     Xa(Group<xa::Command>),
     /// Print the name directory as a jndi.properties for Qpid JMS
     Jndi(AdminClient),
-    /// List other routers, and forget one that is gone for good
+    /// List other routers, forget one that is gone for good, or drain this member of a cluster
     Router(Group<RouterCommand>),
     /// List, add and remove the instances of a replicated router, move its leadership, or recover it
     Instance(Group<instances::Command>),
@@ -179,6 +180,8 @@ pub enum RouterCommand {
     List,
     /// Forget a router: its stored interest, and the messages that wait for it
     Delete { name: String },
+    /// Turn clients away, hand everything to the other members, and wait until nothing is left
+    Drain(drain::Args),
 }
 
 #[derive(Subcommand)]
@@ -251,6 +254,7 @@ pub fn run(command: Command) -> Outcome {
             RouterCommand::List => {
                 admin.show(admin.get("routers")?, |routers: &Vec<_>| report::routers(routers))
             }
+            RouterCommand::Drain(args) => drain::run(args, &admin),
             RouterCommand::Delete { name } => {
                 admin.delete(&member_route("routers", &name)).map(drop)
             }

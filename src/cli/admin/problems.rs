@@ -27,7 +27,14 @@ fn unreachable(router: &api::Router) -> String {
             format!(" for {}, since {since:.0}", age(length))
         });
     let (since, waiting) = (since.unwrap_or_default(), messages(router.depth));
-    format!("the router {}{since}, with {waiting} waiting", router.name)
+    let at_hub = router.stored_at.as_ref().and_then(|stored| {
+        Some(format!(" here and {} at the hub {}", stored.messages?, stored.hub))
+    });
+    format!(
+        "the router {}{since}, with {waiting} waiting{}",
+        router.name,
+        at_hub.unwrap_or_default()
+    )
 }
 
 fn stuck(consumer: &api::StuckConsumer) -> String {

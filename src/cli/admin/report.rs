@@ -76,11 +76,48 @@ pub fn status(status: &api::Status) -> String {
         summary + &scheduled.unwrap_or_default(),
         limits(&status.limits),
         status.replication.as_ref().map(replication).unwrap_or_default(),
+        status.cluster.as_ref().map(cluster).unwrap_or_default(),
         table(["LINK", "ADDRESS", "STATE"], links.chain(unlinked)),
         routers(&status.routers),
+        hubs(&status.routers),
         queues(deepest) + &left_out,
         table(["SCHEDULE", "NEXT RUN"], schedules),
     ])
+}
+
+fn cluster(cluster: &api::Cluster) -> String {
+    let row = |member: &api::Member| {
+        let state = match (member.is_reachable, member.is_draining) {
+            (true, false) => "serving",
+            (true, true) => "draining",
+            (false, false) => "unreachable",
+            (false, true) => "unreachable, after draining",
+        };
+        [member.name.clone(), state.into()]
+    };
+    format!(
+        "cluster {}; moves under way: {} from here, {} to here\n{}",
+        cluster.name,
+        cluster.departures,
+        cluster.arrivals,
+        table(["OTHER MEMBER", "STATE"], cluster.members.iter().map(row))
+    )
+}
+
+/// Renders where the messages wait for each router that is reached through a hub.
+fn hubs(routers: &[api::Router]) -> String {
+    let rows = routers.iter().filter_map(|router| {
+        let stored = router.stored_at.as_ref()?;
+        let hub = stored.hub.clone() + if stored.is_ending { " (until it is empty)" } else { "" };
+        let at_hub = stored.messages.map_or("unknown".into(), |count| count.to_string());
+        Some([
+            router.name.clone(),
+            hub,
+            (router.depth - router.held_for_others).to_string(),
+            at_hub,
+        ])
+    });
+    table(["MESSAGES FOR", "HUB", "WAITING HERE", "WAITING AT THE HUB"], rows)
 }
 
 /// Renders only the limits that are reached, or that have refused something.
@@ -138,6 +175,7 @@ pub fn queues<'a>(queues: impl IntoIterator<Item = &'a api::Queue>) -> String {
             .as_ref()
             .map(|selector| format!(" where {selector}"))
             .unwrap_or_default();
+        let origin = queue.origin.as_ref().map(|router| format!(" from {router}"));
         let state = [
             queue.paused.then(|| "paused".into()),
             (queue.delayed > 0).then(|| format!("{} delayed", queue.delayed)),
@@ -145,7 +183,7 @@ pub fn queues<'a>(queues: impl IntoIterator<Item = &'a api::Queue>) -> String {
         [
             queue.name.clone(),
             queue.kind.clone(),
-            queue.topic.clone().unwrap_or_default() + &selector,
+            queue.topic.clone().unwrap_or_default() + &selector + &origin.unwrap_or_default(),
             queue.depth.to_string()
                 + &queue.max_messages.map(|limit| format!("/{limit}")).unwrap_or_default(),
             queue.unacknowledged.to_string(),

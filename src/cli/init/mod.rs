@@ -35,6 +35,7 @@ const SECRET: u32 = 0o600;
 #[command(after_help = "Examples:
   martlet init net east=east.example west=west.example
   martlet init net --hub core core=a.example,b.example,c.example shop1=10.0.1.5 shop2=10.0.2.5
+  martlet init net --cluster iot --also-host mqtt.example a=10.0.0.1 b=10.0.0.2 c=10.0.0.3
   martlet init net one two three")]
 pub struct Args {
     /// Where to write; no file there is replaced
@@ -49,6 +50,9 @@ pub struct Args {
     /// Link every router to every other, which is the default
     #[arg(long, conflicts_with = "hub")]
     mesh: bool,
+    /// Make the routers one broker, under this name
+    #[arg(long, value_name = "NAME", value_parser = crate::config::check_cluster_name)]
+    cluster: Option<String>,
     /// Replicate each router that has one host on this many instances there, to try that out
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u8).range(1..=9))]
     instances: u8,
@@ -126,7 +130,11 @@ fn files(args: &Args, plan: &Plan) -> Outcome<Vec<OutputFile>> {
         add(format!("{name}/router.pem"), certificate, PUBLIC);
         add(format!("{name}/router.key"), key, SECRET);
         for index in 0..if router.has_one_file() { 1 } else { router.places.len() } {
-            add(router.file(index), settings::file(plan, router, index, &users), SECRET);
+            add(
+                router.file(index),
+                settings::file(plan, (router, index), args.cluster.as_deref(), &users),
+                SECRET,
+            );
         }
     }
     Ok(files)

@@ -98,7 +98,12 @@ fn replication(router: &Router) -> String {
 }
 
 /// Renders the file for the instance of `router` with this index.
-pub fn file(plan: &Plan, router: &Router, index: usize, users: &[User]) -> String {
+pub fn file(
+    plan: &Plan,
+    (router, index): (&Router, usize),
+    cluster: Option<&str>,
+    users: &[User],
+) -> String {
     let place = &router.places[index];
     let mut swiftlets = vec![authentication(users)];
     for (name, listener, port) in [
@@ -111,7 +116,7 @@ pub fn file(plan: &Plan, router: &Router, index: usize, users: &[User]) -> Strin
     }
     swiftlets.push(swiftlet(
         "routing",
-        "",
+        &cluster.map(|name| format!(r#" cluster="{name}""#)).unwrap_or_default(),
         &(listeners("routers", ROUTING, place, MUTUAL_TLS) + &connectors(plan, router)),
     ));
     swiftlets.extend((router.places.len() > 1).then(|| replication(router)));

@@ -101,6 +101,25 @@ impl Ways {
         (cannot != Some(true)).then(|| hub.clone())
     }
 
+    /// What [`Self::choose`] would go by. A hub that is wanted counts if nothing else can be reached.
+    pub fn hub_for(
+        &self,
+        destination: &RouterName,
+        routes: &BTreeMap<RouterName, Route>,
+    ) -> Option<Deposits> {
+        self.deposits.get(destination).cloned().or_else(|| {
+            let is_usable = |hub: &RouterName| match routes.contains_key(hub) {
+                true => self.broker.remote.knows_clusters(hub),
+                false => !routes.contains_key(destination),
+            };
+            Some(Deposits {
+                hub: self.wanted_hub(destination).filter(is_usable)?,
+                held: None,
+                ended_at: None,
+            })
+        })
+    }
+
     /// The route that this router's own messages for `destination` are to take now. It leads to the
     /// destination or to a hub. With `None` they must wait.
     pub fn choose<'a>(

@@ -6,6 +6,7 @@
 mod access;
 mod backlog;
 mod clients;
+mod cluster;
 mod instances;
 mod queues;
 mod scheduled;
@@ -21,6 +22,7 @@ use serde::{Deserialize, Serialize};
 pub use access::*;
 pub use backlog::*;
 pub use clients::*;
+pub use cluster::*;
 pub use instances::*;
 pub use queues::*;
 pub use scheduled::*;

@@ -11,13 +11,17 @@ use crate::config;
 pub struct Queue {
     pub name: String,
     /// `queue`, `temporary`, `durable`, `non-durable`, `session`, `clean-session`, `shared`, `lane` or
-    /// `dead-letters`.
+    /// `dead-letters`. In a cluster also `cluster-lane`, and `moved` for a session or a durable that
+    /// has gone to another member.
     pub kind: String,
     pub client_id: Option<String>,
     /// The user that it belongs to.
     pub user: Option<String>,
     /// Its subscriptions' patterns, with blanks between them, or a lane's root topic.
     pub topic: Option<String>,
+    /// For a lane in which this router is a hub, the router whose messages it holds.
+    #[serde(default)]
+    pub origin: Option<String>,
     pub selector: Option<String>,
     pub no_local: bool,
     /// Messages not yet sent to a consumer, and their size.

@@ -59,6 +59,9 @@ pub struct Status {
     pub schedules: Vec<Schedule>,
     /// Absent for a router that is not replicated.
     pub replication: Option<Replication>,
+    /// Absent for a router that is in no cluster.
+    #[serde(default)]
+    pub cluster: Option<super::cluster::Cluster>,
 }
 
 #[derive(Debug, Default, Serialize, Deserialize, JsonSchema)]
@@ -131,10 +134,25 @@ pub struct Router {
     pub depth: u64,
     /// Those that have entered the lanes since the start.
     pub enqueued: u64,
+    /// Of `depth`, the messages that this router holds as the hub of others.
+    #[serde(default)]
+    pub held_for_others: u64,
+    /// Set if this router stores its messages for it at a hub.
+    #[serde(default)]
+    pub stored_at: Option<StoredAt>,
     pub subscription_count: usize,
     pub subscriptions: Vec<RemoteSubscription>,
     pub static_subscriptions: Vec<StaticSubscription>,
     pub topics: Vec<String>,
+}
+
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+pub struct StoredAt {
+    pub hub: String,
+    /// The messages that the hub held when it last said. Absent if it has not said since the start.
+    pub messages: Option<u64>,
+    /// The hub is no longer to be used, so new messages wait here until it has passed on its own.
+    pub is_ending: bool,
 }
 
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
