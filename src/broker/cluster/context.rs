@@ -36,6 +36,8 @@ pub enum Task {
     Lanes(RouterName),
     Confirmations,
     Claims(Resumable),
+    /// A parcel for this queue may be committed.
+    Inheritance(QueueId),
     Departure(QueueId),
     Pool(u64),
     /// Sessions and durables are to be introduced to a new member, or handed over by one that drains.

@@ -8,7 +8,7 @@ use super::messages::Report;
 use crate::broker::lineage::ClusterRecord;
 use crate::broker::queue::Inheritance;
 use crate::names::RouterName;
-use crate::store::{Key, QueueId, Store, StoreError};
+use crate::store::{Key, QueueId, Store, StoreError, Ticket};
 
 /// The earlier member, and the id of its departure.
 type Source = (RouterName, u64);
@@ -37,6 +37,8 @@ pub struct Inheritances {
     by_queue: BTreeMap<QueueId, BTreeSet<Source>>,
     /// The sources that have not reported [`Inheritance::Complete`].
     incomplete: BTreeSet<Source>,
+    /// For each queue, the ticket of its last parcel while that is not committed.
+    uncommitted: BTreeMap<QueueId, Ticket>,
 }
 
 impl Inheritances {
@@ -72,6 +74,26 @@ impl Inheritances {
         context.put(key(&source), &record);
         self.insert(source, record);
         self.apply(queue, context);
+    }
+
+    /// A parcel's messages are in the queue only once they are committed. Until then the queue's own
+    /// must stay behind, whatever the member reports next.
+    pub fn note_parcel(&mut self, queue: QueueId, ticket: Ticket, context: &Context) {
+        self.uncommitted.insert(queue, ticket);
+        context.signals.raise(Task::Inheritance(queue));
+    }
+
+    /// Looks whether a queue's last parcel is committed.
+    pub fn advance(&mut self, queue: QueueId, context: &Context) {
+        let waker = context.waker(Task::Inheritance(queue));
+        if self
+            .uncommitted
+            .get(&queue)
+            .is_some_and(|ticket| context.journal().poll(*ticket, &waker).is_ready())
+        {
+            self.uncommitted.remove(&queue);
+            self.apply(queue, context);
+        }
     }
 
     pub fn note_report(&mut self, from: &RouterName, report: &Report, context: &Context) {
@@ -114,6 +136,9 @@ impl Inheritances {
     }
 
     pub fn state_of(&self, queue: QueueId, context: &Context) -> Inheritance {
+        if self.uncommitted.contains_key(&queue) {
+            return Inheritance::Arriving;
+        }
         let states = self.by_queue.get(&queue).into_iter().flatten().filter_map(|source| {
             let state = self.by_source.get(source)?.state();
             Some(if context.is_expected(&source.0) {

@@ -107,6 +107,7 @@ impl State {
                 }
             }
             Task::Departure(id) => departures.advance(id, progress, &self.inheritances, context),
+            Task::Inheritance(id) => self.inheritances.advance(id, context),
             Task::Pool(id) => pools.advance(id, context),
             Task::Survey => self.survey.step(claims, context),
         }
@@ -292,7 +293,10 @@ impl State {
             ),
         };
         match (queue, target) {
-            (Some(queue), Target::Successor(_)) => pipeline.inherit(&queue, batches),
+            (Some(queue), Target::Successor(_)) => {
+                let ticket = pipeline.inherit(&queue, batches);
+                self.inheritances.note_parcel(queue.id(), ticket, &self.context);
+            }
             (Some(queue), _) => pipeline.take_over(&queue, batches),
             (None, _) => {
                 let count = batches.iter().map(|batch| u64::from(batch.len())).sum();

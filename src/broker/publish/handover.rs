@@ -57,13 +57,13 @@ impl Pipeline {
 
     /// Gives a queue the messages that its session or durable had on another router. They go ahead
     /// of its own.
-    pub(in crate::broker) fn inherit(&self, queue: &Arc<Queue>, batches: Vec<Batch>) {
+    pub(in crate::broker) fn inherit(&self, queue: &Arc<Queue>, batches: Vec<Batch>) -> Ticket {
         let mut enqueue = handed_over();
         for segment in self.publication_of(batches).segments {
             let copies = vec![Copies::new(queue.clone(), None, HardLimit::OfQueue)];
             enqueue.add(&Segment { class: segment.class.inherited(), ..segment }, copies);
         }
-        enqueue.submit(self.store().journal(), Vec::new);
+        enqueue.submit(self.store().journal(), Vec::new)
     }
 }
 
