@@ -77,9 +77,12 @@ bench:
 soak: setup
 	cargo bench --locked --bench suite -- soak
 
-# Three instances under load, through FAULTS faults. It prints the table of docs/reliability.md.
-chaos: setup
+# Three instances under load, through FAULTS faults, and then 1,000 devices on a cluster, through
+# CLUSTER_FAULTS. It prints the figures of docs/reliability.md.
+chaos: setup-test
 	FAULTS=$(or $(FAULTS),200) cargo test --locked --release --test system -- --nocapture chaos::no_acknowledged
+	ulimit -n 8192 && CLUSTER_CLIENTS=1000 CLUSTER_FAULTS=$(or $(CLUSTER_FAULTS),30) \
+		cargo test --locked --release --test system -- --nocapture chaos::roaming_devices
 
 # Ten minutes of three routers on slow lines, with kills.
 slow-lines: setup

@@ -21,4 +21,5 @@ export default [
       ],
     },
   },
+  { files: ["tests/*.js"], languageOptions: { globals: globals.node, sourceType: "commonjs" } },
 ];

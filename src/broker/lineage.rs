@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 use crate::message::{Message, Stamp};
 use crate::names::RouterId;
 use crate::store::{Key, Space};
+use crate::topic::Pattern;
 
 /// The kinds of record in [`Space::Cluster`]. The numbers are part of the store's format.
 #[derive(Clone, Copy)]
@@ -16,6 +17,7 @@ pub enum ClusterRecord {
     Departure = 2,
     Inheritance = 3,
     Introduction = 4,
+    Cession = 5,
 }
 
 impl ClusterRecord {
@@ -87,5 +89,34 @@ impl Coverage {
         self.since.iter().any(|(member, since)| {
             Stamp::read(message, RouterId(*member)).is_some_and(|reading| reading.clock >= *since)
         })
+    }
+}
+
+/// What the subscriptions of one queue are certain to get.
+#[derive(Clone, Default)]
+pub struct Coverages(pub Vec<(Pattern, Coverage)>);
+
+impl Coverages {
+    pub fn include(&self, message: &Message<'_>) -> bool {
+        self.0.iter().any(|(pattern, coverage)| {
+            pattern.matches(message.topic()) && coverage.includes(message)
+        })
+    }
+}
+
+/// The messages that a queue leaves to its *twin*: the queue that another member had for the same
+/// client during a partition. The twin has either delivered each of them, or passes it on.
+#[derive(Clone)]
+pub struct Ceded {
+    pub by_twin: Coverages,
+    /// The queue's member, and its clock when the partition ended. Later messages are not ceded.
+    pub until: (RouterId, u64),
+}
+
+impl Ceded {
+    pub fn includes(&self, message: &Message<'_>) -> bool {
+        let (member, clock) = self.until;
+        Stamp::read(message, member).is_some_and(|reading| reading.clock < clock)
+            && self.by_twin.include(message)
     }
 }

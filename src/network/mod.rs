@@ -450,7 +450,7 @@ impl Network {
             self.lane_senders.reroute(name, &self.routes, &mut self.neighbours);
         }
         if before != self.routes {
-            self.broker.cluster.refresh();
+            self.broker.cluster.set_routed(self.routes.keys().cloned().collect());
             self.cluster_waker.wake_by_ref();
         }
     }

@@ -8,7 +8,7 @@ pub struct Coverage(BTreeMap<&'static str, u64>);
 
 impl Coverage {
     /// The number of distinct names that are passed to [`Self::count`].
-    const KINDS: usize = 23;
+    const KINDS: usize = 24;
 
     pub fn count(&mut self, event: &'static str, times: u64) {
         *self.0.entry(event).or_default() += times;

@@ -235,6 +235,7 @@ impl Roamer {
                 is_redelivery || self.has_split,
                 "message {id} came again to {name} without a mark"
             );
+            self.coverage.count("repeats after a split", u64::from(!is_redelivery));
             return;
         }
         let latest =

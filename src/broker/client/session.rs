@@ -76,6 +76,16 @@ impl Session {
         self.attachment.has_new_filters().load(Ordering::Acquire)
     }
 
+    /// Hands over the numbered records of the older sessions that have been merged into this one. They
+    /// are deleted after whatever `keep` saves.
+    pub fn take_merged_records<R: prost::Message + Default>(&self, keep: impl FnOnce(Vec<R>)) {
+        let records = self.sessions().merged_records(&self.attachment);
+        if !records.is_empty() {
+            keep(records.iter().filter_map(|record| R::decode(&record[..]).ok()).collect());
+            self.sessions().drop_merged_records(&self.attachment, records.len());
+        }
+    }
+
     pub fn filters(&self) -> Vec<SessionFilter> {
         self.attachment.has_new_filters().store(false, Ordering::Release);
         self.sessions().filters(&self.attachment)

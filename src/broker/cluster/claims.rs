@@ -72,6 +72,8 @@ pub struct Claims {
     by_name: BTreeMap<Resumable, VecDeque<Incoming>>,
     /// The names whose first claims wait for lanes.
     flushing: BTreeSet<Resumable>,
+    /// The ids of the stored claims, which rise in the order of their arrival.
+    stored: BTreeSet<u64>,
 }
 
 impl Claims {
@@ -84,6 +86,7 @@ impl Claims {
             let (name, from) = (record.claim.name.read(), RouterName::new(&record.from).ok());
             let (name, from) = name.zip(from).ok_or_else(damaged)?;
             all.push(name, from, Some(record.claim)).stored_as = Some(record.id);
+            all.stored.insert(record.id);
         }
         Ok(all)
     }
@@ -97,6 +100,11 @@ impl Claims {
         self.by_name.len()
     }
 
+    /// Whether a claim is unanswered that came before `id` was given out.
+    pub fn has_any_before(&self, id: u64) -> bool {
+        self.stored.first().is_some_and(|first| *first < id)
+    }
+
     pub fn receive(
         &mut self,
         name: Resumable,
@@ -108,6 +116,7 @@ impl Claims {
         self.advance(&name, &mut parts);
         if let Some(waiting) = self.by_name.get_mut(&name).and_then(VecDeque::back_mut) {
             let id = *waiting.stored_as.insert(parts.context.new_id());
+            self.stored.insert(id);
             parts.context.put(key(id), &Record { id, from: from.to_string(), claim });
         }
     }
@@ -157,7 +166,10 @@ impl Claims {
                 let answer = Answer { name: name.into(), request, outcome, retain_stamp };
                 context.send(&incoming.from, Content::Answer(answer.into()));
             }
-            incoming.stored_as.inspect(|id| context.delete(key(*id)));
+            if let Some(id) = incoming.stored_as {
+                self.stored.remove(&id);
+                context.delete(key(id));
+            }
             waiting.pop_front();
         }
         self.by_name.remove(name);
@@ -220,7 +232,9 @@ impl Incoming {
         if ready!(context.journal().poll(vacated.ticket, &waker)).is_err() {
             return Poll::Pending;
         }
+        // A claim that comes during a reunion is an old one, and the members take no messages anyway.
         if is_awaited
+            && !context.gate.is_closed()
             && context.peers.ticks < vacated.tick + MAX_FLUSH_TICKS
             && !has_flushed(vacated.seq, context)
         {

@@ -7,6 +7,7 @@ use std::task::{Poll, Waker};
 use bytes::Bytes;
 use prost::Message as _;
 
+use super::gate::LaneGate;
 use super::messages::{Content, Envelope, Parcel};
 use super::peers::Peers;
 use crate::broker::publish::Pipeline;
@@ -49,6 +50,8 @@ pub struct Context {
     pub pipeline: Arc<Pipeline>,
     pub signals: Arc<Signals<Task>>,
     pub peers: Peers,
+    /// It is closed during a reunion.
+    pub gate: Arc<LaneGate>,
     pub is_draining: bool,
     /// What this router has said to itself. It is handled within the same commit.
     pub loopback: VecDeque<Content>,

@@ -10,15 +10,14 @@ use std::task::Poll;
 
 use super::context::{Context, Task};
 use super::inheritances::Inheritances;
-use super::messages::{Acceptance, Content, Name, Offer, Parcel, Report, Target};
+use super::messages::{Acceptance, Content, Covered, Name, Offer, Parcel, Report, Target};
 use super::progress::Progress;
-use crate::broker::lineage::{ClusterRecord, Coverage};
+use crate::broker::lineage::{Ceded, ClusterRecord, Coverages};
 use crate::broker::queue::{Consumer, Inheritance};
 use crate::broker::subscriptions::{Departed, Residence, Resumable};
 use crate::message::Message;
 use crate::names::RouterName;
 use crate::store::{Key, QueueId, StoreError};
-use crate::topic::Pattern;
 
 /// The tags are part of the store's format.
 #[derive(Clone, prost::Message)]
@@ -42,7 +41,8 @@ fn key(queue: QueueId) -> Key {
 struct Accepted {
     successor_queue: u64,
     clock: u64,
-    covered: Vec<(Pattern, Coverage)>,
+    covered: Coverages,
+    ceded: Option<Ceded>,
     forwarder: Consumer,
     /// The routers that may still send messages which the successor does not get.
     awaited: BTreeSet<RouterName>,
@@ -167,9 +167,6 @@ impl Departures {
         departed.queue.set_successor(successor.id(), acceptance.clock);
         let forwarder = departed.queue.attach_forwarder(successor.id());
         forwarder.grant(u64::MAX);
-        let covered = (acceptance.covered.iter()).filter_map(|covered| {
-            Some((Pattern::decode(&covered.pattern)?, covered.coverage.clone()))
-        });
         let others = context.peers.all().map(|(name, _)| name);
         let awaited = BTreeSet::from_iter(others.chain([&context.me]).cloned());
         awaited
@@ -178,7 +175,8 @@ impl Departures {
         *accepted = Some(Accepted {
             successor_queue: acceptance.successor.unwrap_or_default(),
             clock: acceptance.clock,
-            covered: covered.collect(),
+            covered: Covered::read_all(&acceptance.covered),
+            ceded: acceptance.cession.as_ref().map(|cession| cession.read(successor.id())),
             forwarder,
             awaited,
             reported: Inheritance::Arriving,
@@ -245,16 +243,17 @@ impl Departures {
             return;
         }
         let is_covered = |message: &Message<'_>| {
-            let mut covered = accepted.covered.iter();
-            queue.leaves_to_successor(message)
-                || covered.any(|(pattern, coverage)| {
-                    pattern.matches(message.topic()) && coverage.includes(message)
-                })
+            let is_ceded = accepted.ceded.as_ref().is_some_and(|ceded| ceded.includes(message));
+            queue.leaves_to_successor(message) || (accepted.covered.include(message) && !is_ceded)
         };
         match context.poll_take(&accepted.forwarder, |message| !is_covered(message), &waker) {
             Poll::Ready(Ok(taken)) => {
                 let target = Some(Target::Successor(accepted.successor_queue));
-                context.send_parcel(successor, taken, Parcel { target, ..Parcel::default() });
+                context.send_parcel(
+                    successor,
+                    taken,
+                    Parcel { target, forwarder: id.0, ..Parcel::default() },
+                );
                 return waker.wake();
             }
             Poll::Ready(Err(error)) => {

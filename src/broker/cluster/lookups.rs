@@ -58,16 +58,19 @@ impl Pending {
     }
 
     fn evaluate(&mut self, name: &Resumable, context: &mut Context) {
-        if self.outcome.is_some() {
+        let is_overdue = context.peers.ticks >= self.first_tick + MAX_TICKS;
+        if self.outcome.is_some() || (context.gate.is_closed() && !is_overdue) {
             return;
+        }
+        // Even a client that is served at once must be claimed, or two members would keep its session.
+        if is_overdue && self.claim.request == 0 {
+            self.ask(context);
         }
         let is_found =
             self.is_found || !matches!(context.subscriptions().residence(name), Residence::Absent);
         let is_awaited = self.unanswered.iter().any(|member| context.peers.is_expected(member));
         // Two members have it only after they were cut off from each other.
-        if (is_found && context.peers.are_settled())
-            || context.peers.ticks >= self.first_tick + MAX_TICKS
-        {
+        if (is_found && context.peers.are_settled()) || is_overdue {
             self.finish(Ok(()));
         } else if self.claim.request == 0 || (!is_awaited && !is_found && self.must_ask_again) {
             self.ask(context);
@@ -150,7 +153,10 @@ impl Lookups {
         context: &Context,
     ) {
         for (_, pending) in self.0.range_mut(all_of(name)) {
-            if rival.request != 0 && (rival.time, from) > (pending.claim.time, &context.me) {
+            if rival.request != 0
+                && pending.claim.request != 0
+                && (rival.time, from) > (pending.claim.time, &context.me)
+            {
                 pending.finish(Err(LookupError::Superseded));
             }
         }

@@ -5,15 +5,16 @@ use bytes::Bytes;
 use prost::Message;
 
 use crate::access::IdentityRecord;
-use crate::broker::lineage::{Coverage, Opening};
+use crate::broker::lineage::{Ceded, Coverage, Coverages, Opening};
 use crate::broker::queue::Inheritance;
 use crate::broker::subscriptions::Resumable;
-use crate::names::{ClientId, DurableName};
+use crate::names::{ClientId, DurableName, RouterId};
+use crate::topic::Pattern;
 
 /// The body of one message in such a lane.
 #[derive(Clone, Message)]
 pub struct Envelope {
-    #[prost(oneof = "Content", tags = "1, 2, 3, 4, 5, 6")]
+    #[prost(oneof = "Content", tags = "1, 2, 3, 4, 5, 6, 7, 8")]
     pub content: Option<Content>,
 }
 
@@ -31,6 +32,11 @@ pub enum Content {
     Report(Report),
     #[prost(message, tag = "6")]
     Deletion(Deletion),
+    #[prost(message, tag = "7")]
+    Check(Check),
+    /// Answers a check.
+    #[prost(message, tag = "8")]
+    Checked(Check),
 }
 
 /// A [`Resumable`].
@@ -148,6 +154,33 @@ pub struct Acceptance {
     /// It also gets these, if it was there before the offer came.
     #[prost(message, repeated, tag = "4")]
     pub covered: Vec<Covered>,
+    /// Messages that the sender needs even if they are covered.
+    #[prost(message, optional, tag = "5")]
+    pub cession: Option<Cession>,
+}
+
+/// A [`Ceded`].
+#[derive(Clone, Message)]
+pub struct Cession {
+    #[prost(message, repeated, tag = "1")]
+    pub by_twin: Vec<Covered>,
+    #[prost(uint64, tag = "2")]
+    pub until: u64,
+}
+
+impl Cession {
+    pub fn read(&self, member: RouterId) -> Ceded {
+        Ceded { by_twin: Covered::read_all(&self.by_twin), until: (member, self.until) }
+    }
+}
+
+/// Asks a member to answer once it has dealt with all that it was sent before. See `reunion.rs`.
+#[derive(Clone, Copy, PartialEq, Eq, Message)]
+pub struct Check {
+    #[prost(uint64, tag = "1")]
+    pub reunion: u64,
+    #[prost(uint32, tag = "2")]
+    pub round: u32,
 }
 
 #[derive(Clone, Message)]
@@ -156,6 +189,22 @@ pub struct Covered {
     pub pattern: String,
     #[prost(message, required, tag = "2")]
     pub coverage: Coverage,
+}
+
+impl Covered {
+    pub fn write_all(coverages: Coverages) -> Vec<Self> {
+        coverages
+            .0
+            .into_iter()
+            .map(|(pattern, coverage)| Self { pattern: pattern.encode(), coverage })
+            .collect()
+    }
+
+    pub fn read_all(all: &[Self]) -> Coverages {
+        let read =
+            |covered: &Self| Some((Pattern::decode(&covered.pattern)?, covered.coverage.clone()));
+        Coverages(all.iter().filter_map(read).collect())
+    }
 }
 
 /// Messages that one queue passes to another.
@@ -169,6 +218,7 @@ pub struct Parcel {
     /// The id under which the target tells its demand. This and the fields below are for credit.
     #[prost(fixed64, tag = "5")]
     pub pool: u64,
+    /// For a successor, this is the id of the departure.
     #[prost(uint64, tag = "6")]
     pub forwarder: u64,
     /// How many messages that forwarder has sent, these included.

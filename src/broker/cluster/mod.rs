@@ -11,14 +11,17 @@
 //! | `survey` | Introduces sessions to a new member, and hands them over while draining |
 //! | `claims`, `lookups` | Answers other members' claims; makes this router's own |
 //! | `departures`, `inheritances` | The two ends of a session or a durable that has moved |
+//! | `reunion`, `cessions` | Merges what was served on both sides of a partition, with no repeats |
 //! | `pools`, `pool` | Passes the work of shared subscriptions and clustered queues to free consumers |
 //! | `progress`, `confirmations` | Tells when all routers have heard of a subscription |
-//! | `context`, `peers`, `messages` | What all parts work with |
+//! | `context`, `gate`, `peers`, `messages` | What all parts work with |
 
+mod cessions;
 mod claims;
 mod confirmations;
 mod context;
 mod departures;
+mod gate;
 mod inheritances;
 mod lookups;
 mod messages;
@@ -26,10 +29,12 @@ mod peers;
 mod pool;
 mod pools;
 mod progress;
+mod reunion;
 mod state;
 mod status;
 mod survey;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::task::{Poll, Waker, ready};
@@ -52,7 +57,9 @@ use crate::names::RouterName;
 use crate::proto::link::{self, ClusterState, ClusteredQueue, routed};
 use crate::signal::Signals;
 use crate::store::{Mutation, StoreError, Ticket, Urgency};
+use crate::topic::LaneRoot;
 use context::{Context, Task};
+use gate::LaneGate;
 use lookups::LookupKey;
 use messages::Envelope;
 use peers::Peers;
@@ -66,6 +73,7 @@ pub struct Cluster {
     connections: Arc<ConnectedClients>,
     signals: Arc<Signals<Task>>,
     pub(super) confirmations: Arc<Confirmations>,
+    gate: Arc<LaneGate>,
     /// This router's clock when it began to drain, or 0.
     drain_clock: AtomicU64,
     state: Mutex<State, { rank::CLUSTER }>,
@@ -94,7 +102,9 @@ impl Cluster {
         let (config, mut peers) = (pipeline.routes.config.get(), Peers::default());
         let (signals, confirmations): (Arc<Signals<Task>>, Arc<Confirmations>) = Default::default();
         peers.cluster.clone_from(&config.routing.cluster);
+        let gate = Arc::<LaneGate>::default();
         let context = Context {
+            gate: gate.clone(),
             me: config.name.clone(),
             pipeline: pipeline.clone(),
             signals: signals.clone(),
@@ -104,7 +114,16 @@ impl Cluster {
             frames: Vec::new(),
         };
         let state = Mutex::new(State::new(context, confirmations.clone()));
-        Self { pipeline, logins, connections, signals, confirmations, drain_clock: 0.into(), state }
+        Self {
+            pipeline,
+            logins,
+            connections,
+            signals,
+            confirmations,
+            gate,
+            drain_clock: 0.into(),
+            state,
+        }
     }
 
     fn is_member(&self) -> bool {
@@ -194,6 +213,21 @@ impl Cluster {
         self.change(State::refresh);
     }
 
+    /// For when the network's routes have changed. Call it before anything that has come by a new
+    /// route is handled.
+    pub fn set_routed(&self, routed: BTreeSet<RouterName>) {
+        self.change(|state| {
+            state.reunion.set_routed(routed, &state.context);
+            state.refresh();
+        });
+    }
+
+    /// Ready unless messages from other routers must wait for a reunion to end.
+    #[inline]
+    pub fn poll_lanes_open(&self, waker: &Waker) -> Poll<()> {
+        self.gate.poll_open(waker)
+    }
+
     /// What this router is to announce now.
     pub fn announced(&self) -> ClusterState {
         self.signals.raise(Task::Refresh);
@@ -232,11 +266,14 @@ impl Cluster {
     /// Handles the messages of one of a cluster's lanes, in one commit with the lane's `mark`.
     pub fn poll_receive(
         &self,
-        from: &RouterName,
+        (from, root): (&RouterName, &str),
         publication: &Publication,
         mark: Mutation,
         waker: &Waker,
     ) -> Poll<Ticket> {
+        if root != LaneRoot::CLAIMS {
+            ready!(self.gate.poll_open(waker));
+        }
         ready!(self.pipeline.poll_room_to_store(waker));
         Poll::Ready(self.change(|state| {
             let batches = publication.segments.iter().map(|segment| &segment.batch);

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::cessions::Cessions;
 use super::claims::{Claims, Parts};
 use super::confirmations::Confirmations;
 use super::context::{Context, Task};
@@ -13,6 +14,7 @@ use super::messages::{
 };
 use super::pools::Pools;
 use super::progress::Progress;
+use super::reunion::Reunion;
 use super::survey::Survey;
 use crate::broker::drops::DropReason;
 use crate::broker::subscriptions::{Adopted, Residence, Resumable};
@@ -34,6 +36,8 @@ pub struct State {
     pub inheritances: Inheritances,
     pub progress: Progress,
     pub pools: Pools,
+    pub reunion: Reunion,
+    cessions: Cessions,
     survey: Survey,
     /// The named queues' revision when the pools were last worked out.
     queues_revision: u64,
@@ -62,6 +66,8 @@ impl State {
             inheritances,
             progress,
             pools,
+            reunion: Reunion::default(),
+            cessions: Cessions::default(),
             survey,
             queues_revision: 0,
         }
@@ -76,6 +82,8 @@ impl State {
         self.inheritances = Inheritances::recover(store)?;
         self.survey = Survey::recover(store)?;
         self.departures = Departures::recover(&self.context)?;
+        self.cessions = Cessions::recover(store, &self.context)?;
+        self.reunion = Reunion::with_all(&self.context);
         routes.clocks.advance(|_| ());
         self.refresh();
         self.claims.wake_all(&self.context);
@@ -167,11 +175,13 @@ impl State {
         {
             context.signals.raise(Task::Refresh);
         }
+        self.cessions.end_spent(&self.inheritances, &self.progress, context);
         self.check_waits();
     }
 
     pub fn forget(&mut self, router: &RouterName) {
         self.progress.forget(router);
+        self.reunion.forget(router);
         self.survey.forget(router, &self.context);
         self.inheritances.forget(router, &self.context);
         self.departures.forget(router, &self.context);
@@ -179,8 +189,13 @@ impl State {
         self.check_waits();
     }
 
-    /// Handles what this router has said to itself, and sends the demands that have changed.
+    /// Ends a step: goes on with a reunion, handles what this router has said to itself, and sends the
+    /// demands that have changed.
     pub fn finish(&mut self) {
+        if !self.reunion.is_idle() && self.reunion.advance(&self.claims, &mut self.context) {
+            self.check_waits();
+            self.context.signals.raise(Task::Survey);
+        }
         while let Some(content) = self.context.loopback.pop_front() {
             let handled = self.receive(&self.context.me.clone(), content);
             debug_assert!(handled.is_ok(), "this router has sent itself a malformed message");
@@ -197,6 +212,8 @@ impl State {
             }
             Content::Parcel(parcel) => self.receive_parcel(from, parcel)?,
             Content::Report(report) => self.inheritances.note_report(from, &report, &self.context),
+            Content::Check(check) => self.reunion.receive_check(from, check, &self.context),
+            Content::Checked(check) => self.reunion.receive_answer(from, check),
             Content::Deletion(Deletion { name, time }) => {
                 let Some(Resumable::Durable(name)) = name.read() else { return Err(Malformed) };
                 self.context.pipeline.routes.clocks.see_time(time);
@@ -255,14 +272,16 @@ impl State {
             }
         }
         let mut acceptance = Acceptance { departure: offer.departure, ..Acceptance::default() };
-        if let Some(Adopted { queue, clock, covered }) = subscriptions.adopt(name, &offer.snapshot)
+        if let Some(Adopted { queue, clock, covered, earlier }) =
+            subscriptions.adopt(name, &offer.snapshot)
         {
             self.inheritances.begin((from.clone(), offer.departure), queue.id(), context);
-            let covered = covered
-                .into_iter()
-                .map(|(pattern, coverage)| Covered { pattern: pattern.encode(), coverage });
+            acceptance.cession = self.reunion.cession(earlier).filter(|_| !covered.0.is_empty());
+            if let Some(cession) = acceptance.cession.clone() {
+                self.cessions.begin(queue.id(), (from, offer.departure), cession, context);
+            }
             (acceptance.successor, acceptance.clock, acceptance.covered) =
-                (Some(queue.id().0), clock, covered.collect());
+                (Some(queue.id().0), clock, Covered::write_all(covered));
         }
         context.send(from, Content::Acceptance(acceptance));
         // No client waits here, so it may have gone on to a member that found nothing when it asked.
@@ -294,6 +313,7 @@ impl State {
         };
         match (queue, target) {
             (Some(queue), Target::Successor(_)) => {
+                let batches = self.cessions.filter(queue.id(), (from, parcel.forwarder), batches);
                 let ticket = pipeline.inherit(&queue, batches);
                 self.inheritances.note_parcel(queue.id(), ticket, &self.context);
             }

@@ -46,7 +46,7 @@ impl Survey {
         if let Some(member) = new.map(|(name, _)| name.clone()) {
             self.introduce(member, context);
             context.signals.raise(Task::Survey);
-        } else if context.is_draining && claims.count() < STEP_NAMES {
+        } else if context.is_draining && !context.gate.is_closed() && claims.count() < STEP_NAMES {
             self.hand_over(claims, context);
         }
     }

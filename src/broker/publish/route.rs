@@ -72,7 +72,7 @@ impl Recipient {
             subscriptions.iter().filter(|subscription| subscription.spec.selector.is_none());
         let takes_all_from = (gates.map(|subscription| subscription.gate()))
             .min_by_key(|gate| gate.clock)
-            .filter(|_| !leading.queue.has_moved());
+            .filter(|_| !leading.queue.may_leave_to_others());
         if takes_all_from == Some(Reading::UNKNOWN) {
             subscriptions = Vec::new();
         }
@@ -135,7 +135,7 @@ impl Recipient {
             reading.reaches(subscription.gate()) && subscription.selects(message)
         };
         (self.selective.is_empty() || self.selective.iter().any(takes))
-            && !self.queue.leaves_to_successor(message)
+            && !self.queue.leaves_to_others(message)
     }
 }
 

@@ -14,6 +14,7 @@ use super::consumer::Consumer;
 use super::held::HeldDeliveries;
 use super::reader::{Lease, Reader};
 use super::state::Inheritance;
+use crate::broker::lineage::Ceded;
 use crate::message::{BatchBuilder, Carried, Message, Seq, Stamp};
 use crate::names::RouterId;
 
@@ -107,6 +108,24 @@ impl Queue {
     /// on the router `successor`.
     pub(in crate::broker) fn set_successor(&self, successor: RouterId, clock: u64) {
         self.moved.get().inspect(|cell| _ = cell.set((successor, clock)));
+    }
+
+    pub(in crate::broker) fn set_ceded(&self, ceded: Vec<Ceded>) {
+        *self.ceded.get_or_init(Box::default).lock() = ceded;
+    }
+
+    /// Whether [`Self::leaves_to_others`] can hold for any message.
+    pub(in crate::broker) fn may_leave_to_others(&self) -> bool {
+        self.has_moved() || self.ceded.get().is_some_and(|ceded| !ceded.lock().is_empty())
+    }
+
+    /// Whether the queue's successor or its twin takes the message in its place.
+    pub(in crate::broker) fn leaves_to_others(&self, message: &Message<'_>) -> bool {
+        self.leaves_to_successor(message)
+            || self
+                .ceded
+                .get()
+                .is_some_and(|all| all.lock().iter().any(|ceded| ceded.includes(message)))
     }
 
     /// Whether the queue has moved, and its successor gets the message by itself.

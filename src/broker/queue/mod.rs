@@ -95,6 +95,7 @@ pub(super) use transacted::HeldRecord;
 
 use super::budget::BudgetedBatch;
 use super::drops::{DropReason, Drops};
+use super::lineage::Ceded;
 use super::lock::{Mutex, RwLock, rank};
 use crate::access::Identity;
 use crate::message::{Class, Seq};
@@ -120,6 +121,8 @@ pub struct Queue {
     any_depth: AtomicBool,
     /// Set once its session or durable has moved to another member of the cluster. See `handover.rs`.
     moved: OnceLock<Box<OnceLock<(RouterId, u64)>>>,
+    /// Set once it has been merged with a twin. See `handover.rs`.
+    ceded: OnceLock<Box<Mutex<Vec<Ceded>, { rank::LEAF }>>>,
     /// The clients that the queue is for: a shared group's members, and otherwise at most one.
     owners: RwLock<Vec<Arc<Identity>>, { rank::LEAF }>,
     state: Mutex<State, { rank::QUEUE }>,
@@ -136,6 +139,7 @@ impl Queue {
             may_be_frozen: false.into(),
             any_depth: false.into(),
             moved: OnceLock::new(),
+            ceded: OnceLock::new(),
             owners: RwLock::default(),
             state: Mutex::new(State { limits, ..State::default() }),
         }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::subscription::Subscription;
 use crate::access::Identity;
-use crate::broker::lineage::{Coverage, Opening};
+use crate::broker::lineage::{Coverage, Coverages, Opening};
 use crate::broker::queue::Queue;
 use crate::names::{ClientId, DurableName};
 use crate::topic::Pattern;
@@ -58,7 +58,9 @@ pub struct Adopted {
     /// From this clock on, the queue gets all that the earlier one has subscribed to.
     pub clock: u64,
     /// What the queue's subscriptions covered before, if the router had one of that name.
-    pub covered: Vec<(Pattern, Coverage)>,
+    pub covered: Coverages,
+    /// What the earlier one covered.
+    pub earlier: Coverages,
 }
 
 /// The coverage of a subscription that takes over from `earlier`. `own` is its coverage so far.

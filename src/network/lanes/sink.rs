@@ -134,12 +134,13 @@ impl Sink {
     ) -> Poll<Ticket> {
         match &self.purpose {
             Purpose::Publishing => {
+                ready!(broker.cluster.poll_lanes_open(waker));
                 let receipt =
                     self.publisher.poll_publish_with(publication, Some(waker), |_| vec![mark()]);
                 receipt.map(|receipt| receipt.ticket)
             }
             Purpose::Cluster => {
-                broker.cluster.poll_receive(&self.origin, publication, mark(), waker)
+                broker.cluster.poll_receive((&self.origin, &self.root), publication, mark(), waker)
             }
             Purpose::Holding { destination, root } => {
                 ready!(broker.pipeline.poll_room_to_store(waker));

@@ -30,6 +30,8 @@ pub struct Client {
     pub session: Session,
     /// The session's stored exchanges have not been loaded yet.
     resuming: bool,
+    /// An older session on another member of the cluster may have left exchanges to this one.
+    may_have_merged: bool,
     /// The longest Session Expiry Interval that a DISCONNECT may set. 0 if the CONNECT asked for 0.
     max_expiry_seconds: u32,
     /// The filters whose retained values have not all been queued yet.
@@ -65,6 +67,7 @@ impl Client {
             inbound,
             outbound,
             resuming: true,
+            may_have_merged: true,
             session,
             max_expiry_seconds,
             replays,
@@ -325,12 +328,15 @@ impl Client {
 
     /// Sends what there is room for, and returns whether there may be more to do at once.
     pub fn write(&mut self, output: &mut OvertakingOutput, waker: &Waker) -> Result<bool, Fault> {
+        if std::mem::take(&mut self.may_have_merged) {
+            self.outbound.resume_merged(&self.session, output);
+        }
         let mut busy = self.outbound.send(&self.session, output, waker)?;
         if self.session.has_new_filters() {
             self.outbound.prepare_for_new_filters();
             self.outbound.add_all(&self.session.filters(), &self.session);
             self.inbound.origin = self.outbound.origin_to_carry();
-            busy = true;
+            (self.may_have_merged, busy) = (true, true);
         }
         if !self.replays.is_empty()
             && self.may_replay()

@@ -73,6 +73,26 @@ impl Outbound {
         }
     }
 
+    /// Continues the QoS 2 exchanges that the router began with this client on the other side of a
+    /// partition. Many clients remember them even when they are told that no session is present.
+    pub fn resume_merged(&mut self, session: &Session, output: &mut OvertakingOutput) {
+        session.take_merged_records(|exchanges: Vec<Exchange>| {
+            for exchange in exchanges.iter().filter(|exchange| exchange.step() != Step::Received) {
+                if self.sender.packet_ids.get(exchange.id as u16).is_none() {
+                    let change = self.sender.exchanges.put(
+                        exchange.step(),
+                        exchange.id as u16,
+                        exchange.seq,
+                    );
+                    self.sender.record_changes.extend(change);
+                    self.resume(exchange);
+                }
+            }
+            self.paused_until = self.save_records(Urgency::Immediate).max(self.paused_until);
+        });
+        output.after(self.paused_until, std::mem::take(&mut self.releases));
+    }
+
     /// Reserves the identifiers of an earlier connection's QoS 1 exchanges. Call it after
     /// [`Self::resume`], because the QoS 2 records are always current and so take precedence.
     pub fn resume_at_qos_1(&mut self, is_new: bool) -> Result<(), StorageError> {

@@ -1,9 +1,10 @@
-//! mosquitto-clients and Eclipse Paho.
+//! mosquitto-clients, Eclipse Paho and MQTT.js.
 
 use std::process::Command;
 
 use serde_json::{Value, json};
 
+use crate::cluster::{Mesh, member};
 use crate::harness::*;
 
 fn mosquitto(tool: &str, node: &Node, arguments: &str, input: &str) -> Process {
@@ -75,4 +76,15 @@ fn paho_works_in_both_versions_over_tcp_and_websocket() {
     Process::spawn(python().args(["tests/system/mqtt/with_paho.py", &node.host]), b"")
         .finish()
         .success();
+}
+
+#[test]
+fn mqtt_js_works_over_websocket_across_two_members() {
+    let mesh = Mesh::of(["a", "b"].map(member), Default::default());
+    let mut command = Command::new("node");
+    command
+        .arg(repository("tests/system/mqtt/with_mqtt_js.js"))
+        .args(mesh.nodes.iter().map(|node| format!("ws://{}:11884/mqtt", node.host)))
+        .env("NODE_PATH", repository(".deps/javascript/node_modules"));
+    assert_eq!(Process::spawn(&mut command, b"").finish().success(), "done\n");
 }

@@ -1,6 +1,6 @@
 //! An MQTT 5 client that does only what a test tells it to.
 
-use std::io::{self, BufReader, Read, Write};
+use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::TcpStream;
 use std::time::Duration;
 
@@ -148,6 +148,17 @@ impl Raw {
 
     pub fn send(&mut self, bytes: &[u8]) {
         self.try_send(bytes).unwrap();
+    }
+
+    /// Whether a packet has begun to arrive, or the connection has ended.
+    pub fn has_input_within(&mut self, time: Duration) -> io::Result<bool> {
+        self.reader.get_ref().set_read_timeout(Some(time))?;
+        let outcome = self.reader.fill_buf().map(drop);
+        self.reader.get_ref().set_read_timeout(Some(PATIENCE))?;
+        match outcome {
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => Ok(false),
+            outcome => outcome.map(|()| true),
+        }
     }
 
     pub fn try_next(&mut self) -> io::Result<Received> {

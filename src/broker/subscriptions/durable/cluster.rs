@@ -11,7 +11,7 @@ use super::opening::is_same_subscription;
 use super::state::State;
 use super::{Durables, record};
 use crate::access::{Action, Identity, Refused};
-use crate::broker::lineage::{Coverage, Opening};
+use crate::broker::lineage::{Coverage, Coverages, Opening};
 use crate::broker::queue::{Closed, DurableRecord, Inheritance, QueueKind};
 use crate::broker::subscriptions::moving::{Adopted, Departed, Residence, Resumable, inherited};
 use crate::broker::subscriptions::share::{LocalShare, RemoteShare};
@@ -130,7 +130,13 @@ impl Durables {
         };
         let own =
             existing.as_ref().map(|own| own.usage.coverage.as_deref().cloned().unwrap_or_default());
-        let covered = Vec::from_iter(own.clone().map(|own| (spec.pattern.clone(), own)));
+        let with_pattern = |coverage: Option<&Coverage>| {
+            Coverages(Vec::from_iter(
+                coverage.map(|coverage| (spec.pattern.clone(), coverage.clone())),
+            ))
+        };
+        let (covered, covered_earlier) =
+            (with_pattern(own.as_ref()), with_pattern(earlier.coverage.as_deref()));
         let opening = usage.opening().merged_with(Opening { is_gated: true, ..earlier.opening() });
         queue.set_inheritance(Inheritance::Arriving);
         self.index.clocks.advance(|clock| {
@@ -138,7 +144,7 @@ impl Durables {
             usage.coverage = Some(inherited(own.as_ref(), &new, earlier.coverage.as_deref()));
             usage.opening = Some(opening.into());
             self.insert(state, Subscription::new(spec, queue.clone()).with_usage(usage));
-            Some(Adopted { queue, clock: new.gate, covered })
+            Some(Adopted { queue, clock: new.gate, covered, earlier: covered_earlier })
         })
     }
 

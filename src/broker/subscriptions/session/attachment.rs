@@ -142,6 +142,20 @@ impl Sessions {
     }
 
     /// Only the session's owner can change its expiry.
+    pub(in crate::broker) fn merged_records(&self, session: &Attachment) -> Vec<bytes::Bytes> {
+        session
+            .entry(&mut self.lock())
+            .map(|(entry, _)| entry.record.merged_records.clone())
+            .unwrap_or_default()
+    }
+
+    pub(in crate::broker) fn drop_merged_records(&self, session: &Attachment, count: usize) {
+        if let Some((entry, _)) = session.entry(&mut self.lock()) {
+            entry.record.merged_records.drain(..count);
+            self.store_record(entry, Urgency::Lazy);
+        }
+    }
+
     pub(in crate::broker) fn set_expiry(&self, session: &Attachment, seconds: u32) {
         if let Some((entry, _)) = session.entry(&mut self.lock())
             && session.ownership == Ownership::Owner

@@ -13,7 +13,7 @@ use super::filter::{self, Covered, SessionFilter};
 use super::record::{RecordPart, SessionRecord, part_key, session_key};
 use super::state::{Entry, Groups, coverage_of};
 use crate::access::{Action, Identity, Refused};
-use crate::broker::lineage::{Coverage, Opening};
+use crate::broker::lineage::{Coverage, Coverages, Opening};
 use crate::broker::queue::{Closed, Inheritance, QueueKind};
 use crate::broker::subscriptions::moving::{Adopted, Departed, Residence, Resumable, inherited};
 use crate::broker::subscriptions::ownership::check_ownership;
@@ -134,11 +134,19 @@ impl Sessions {
         let filters = filters.into_iter().map(SessionFilter::read);
         let filters: Vec<Covered> = filters.collect::<Result<_, _>>().ok()?;
         let (state, earlier) = (&mut *self.lock(), session.opening());
+        let mut merged_records = Vec::new();
+        if state.by_client.contains_key(client) {
+            let numbered = protocol.iter().filter(|record| {
+                session_key(QueueId(0)).with_suffix(&record.key)
+                    < part_key(QueueId(0), RecordPart::Deliveries)
+            });
+            merged_records.extend(
+                numbered.map(|record| &record.value).chain(&session.merged_records).cloned(),
+            );
+        }
         let entry = state.by_client.entry(client.clone()).or_insert_with(|| {
             let kind = QueueKind::Session { client: client.clone(), stored: true };
             let queue = self.queues.create(kind, Some(session.owner.clone().of_client(client)));
-            // A client that has been served meanwhile has begun its exchanges anew, so only a new
-            // session takes these.
             for ProtocolRecord { key, value } in protocol {
                 let put = Mutation::Put(session_key(queue.id()).with_suffix(&key), value);
                 self.store(&queue, put, Urgency::Lazy);
@@ -151,6 +159,7 @@ impl Sessions {
             return None;
         }
         entry.record.opening = Some(own.merged_with(Opening { is_gated: true, ..earlier }).into());
+        entry.record.merged_records.extend(merged_records);
         self.store_record(entry, Urgency::Lazy);
         entry.queue.set_inheritance(Inheritance::Arriving);
         let covered = entry.subscriptions().filter_map(|subscription| {
@@ -159,10 +168,14 @@ impl Sessions {
                 subscription.usage.coverage.as_deref()?.clone(),
             ))
         });
-        let covered = covered.collect();
+        let covered = Coverages(covered.collect());
+        let earlier = filters.iter().filter_map(|(filter, coverage)| {
+            Some((filter.pattern.clone(), coverage.as_deref()?.clone()))
+        });
+        let earlier = Coverages(earlier.collect());
         let clock = self.inherit_filters(&mut state.groups, entry, filters);
         entry.connection.iter().for_each(|connection| connection.note_new_filters());
-        Some(Adopted { queue: entry.queue.clone(), clock, covered })
+        Some(Adopted { queue: entry.queue.clone(), clock, covered, earlier })
     }
 
     /// Adds the filters of an earlier session, and returns the clock from which they apply. A filter

@@ -86,7 +86,7 @@ impl Sessions {
             left_ms: Some(now.wall.0),
             will: None,
             owner: (&*owner).into(),
-            opening: None,
+            ..SessionRecord::default()
         };
         let kind = QueueKind::Session { client: client.clone(), stored: true };
         let mut entry = Entry::new(self.queues.create(kind, Some(owner)), record);

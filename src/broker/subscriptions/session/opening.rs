@@ -110,6 +110,7 @@ impl Sessions {
             will: will.map(Box::new),
             owner: (&*entry.queue.owner()).into(),
             opening: opening.map(|opening| entry.record.opening().followed_by(opening).into()),
+            merged_records: std::mem::take(&mut entry.record.merged_records),
         };
         let (queue, disconnect) =
             (entry.queue.clone(), entry.connection.insert(Arc::default()).clone());

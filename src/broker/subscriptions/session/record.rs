@@ -42,6 +42,10 @@ pub struct SessionRecord {
     /// Set only in a cluster.
     #[prost(message, optional, boxed, tag = "5")]
     pub opening: Option<Box<Opening>>,
+    /// The protocol's numbered records of older sessions that were merged into this one. They are kept
+    /// until a connection has dealt with them.
+    #[prost(bytes = "bytes", repeated, tag = "6")]
+    pub merged_records: Vec<bytes::Bytes>,
 }
 
 impl SessionRecord {
