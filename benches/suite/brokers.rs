@@ -21,6 +21,8 @@ pub struct Broker {
     pub protocol: Protocol,
     /// The publishers' port and the subscribers' port. They differ when a link lies between them.
     pub ports: [u16; 2],
+    /// For a cluster, each member's port. These take the place of `ports`.
+    pub members: Vec<u16>,
     pub user: Option<&'static str>,
     pub processes: Vec<Process>,
     topics: AtomicUsize,
@@ -40,12 +42,33 @@ impl Broker {
         processes: Vec<Process>,
         _folders: Vec<TempDir>,
     ) -> Self {
-        Self { protocol, ports, user: None, processes, topics: 0.into(), _folders }
+        Self {
+            protocol,
+            ports,
+            members: Vec::new(),
+            user: None,
+            processes,
+            topics: 0.into(),
+            _folders,
+        }
     }
 
     /// Returns a topic that no run has used. Over AMQP and SMQP, the first [`QUEUES`] of these name queues.
     pub fn new_topic(&self) -> String {
         format!("t{}", self.topics.fetch_add(1, Ordering::Relaxed))
+    }
+
+    /// The ports for the publisher and the subscribers of the topic with this index. In a cluster, all
+    /// pairs of members take turns, as they would behind a load balancer.
+    pub fn ports_for(&self, index: usize) -> [u16; 2] {
+        match self.members.len() {
+            0 => self.ports,
+            count => [index, index / count].map(|turn| self.members[turn % count]),
+        }
+    }
+
+    pub fn with_members(self, members: Vec<u16>) -> Self {
+        Self { members, ..self }
     }
 
     pub fn cpu(&self) -> Outcome<Duration> {

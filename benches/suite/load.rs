@@ -79,7 +79,7 @@ pub fn measure(broker: &Broker, workload: Workload) -> Outcome<Measurement> {
     LocalSet::new().block_on(&runtime, async {
         let (mut tasks, mut all, mut publishers, epoch) =
             (JoinSet::new(), Vec::new(), Vec::new(), Instant::now());
-        for _ in 0..workload.publishers {
+        for ports in (0..workload.publishers).map(|index| broker.ports_for(index)) {
             let progress = Rc::new(Progress {
                 received: vec![Cell::new(0); workload.subscribers],
                 ..Progress::default()
@@ -90,7 +90,7 @@ pub fn measure(broker: &Broker, workload: Workload) -> Outcome<Measurement> {
             );
             let client = ClientSpec {
                 protocol: broker.protocol,
-                port: broker.ports[1],
+                port: ports[1],
                 user: broker.user,
                 name: "",
                 topic: &topic,
@@ -109,7 +109,7 @@ pub fn measure(broker: &Broker, workload: Workload) -> Outcome<Measurement> {
                     number,
                 ));
             }
-            let client = ClientSpec { port: broker.ports[0], name: &format!("{topic}p"), ..client };
+            let client = ClientSpec { port: ports[0], name: &format!("{topic}p"), ..client };
             let run =
                 Run { protocol: broker.protocol, workload, progress: progress.clone(), epoch };
             publishers.push(publish(

@@ -1,8 +1,8 @@
 //! The benchmarks behind `docs/performance.md`. Each runs the release binary and prints a Markdown
 //! table. `cargo bench -- NAME...` runs some of them, and `WORKLOAD=stream+durable` some of their rows.
 //!
-//! The benchmarks are in `peers`, `growth`, `access`, `store`, `scheduled`, `stalled`, `failover`
-//! and `soak`.
+//! The benchmarks are in `peers`, `growth`, `cluster`, `access`, `store`, `scheduled`, `stalled`,
+//! `failover` and `soak`.
 //! They start brokers with `brokers` and `process`, and drive them with `martlet bench` or with the
 //! generator in `load`, which speaks each protocol through `wire`. `figures` and `chart` present
 //! the results.
@@ -10,6 +10,7 @@
 mod access;
 mod brokers;
 mod chart;
+mod cluster;
 mod failover;
 mod figures;
 mod growth;
@@ -29,13 +30,14 @@ type Benchmark = fn() -> Outcome;
 
 /// The soak test runs only when it is named.
 const SOAK: &str = "soak";
-const BENCHMARKS: [(&str, Benchmark); 13] = [
+const BENCHMARKS: [(&str, Benchmark); 14] = [
     ("nats", peers::beside_nats),
     ("others", peers::others),
     ("amqp", peers::amqp),
     ("smqp", peers::smqp),
     ("grpc", peers::grpc),
     ("growth", growth::run),
+    ("cluster", cluster::run),
     ("access", access::run),
     ("sync", store::sync),
     ("backlog", store::backlog),

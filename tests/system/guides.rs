@@ -3,7 +3,9 @@
 use martlet::client::Subscription;
 use serde_json::json;
 
+use crate::cluster::haproxy;
 use crate::harness::*;
+use crate::mqtt::raw::{self, Raw};
 
 fn deployed<const N: usize>(files: [&str; N]) -> [Node; N] {
     let host = Node::new("any").host;
@@ -102,4 +104,31 @@ fn the_replicated_router_outlives_an_instance() {
     a.publish("orders", "1");
     a.kill();
     assert_eq!(b.read("orders", 1), "1\n");
+}
+
+#[test]
+fn a_session_behind_the_balancer_outlives_the_member_that_is_drained() {
+    let [mut one, two, three] =
+        deployed(["cluster/one.xml", "cluster/two.xml", "cluster/three.xml"]);
+    [&two, &three].into_iter().for_each(|other| one.reaches(other));
+    let settings = std::fs::read_to_string(repository("deploy/cluster/haproxy.cfg")).unwrap();
+    let settings =
+        settings.replace("127.0.0.1:", &format!("{}:1", one.host)).replace("port 9", "port 19");
+    let _haproxy = haproxy(&one, &settings);
+    let host = one.host.clone();
+    let connect = || {
+        let mut client = None;
+        eventually("the balancer took a client", || {
+            client =
+                Raw::try_connect(&host, &raw::connect("device", 0, raw::LASTING, (0, &[]))).ok();
+            client.is_some()
+        });
+        client.unwrap()
+    };
+    drop(connect().subscribed("orders", 1));
+    assert!((0..3).all(|_| connect().session_present));
+    one.publish("orders", "1");
+    one.sh("router drain").success();
+    one.stop();
+    assert_eq!(connect().expect(raw::PUBLISH).payload(), "1");
 }

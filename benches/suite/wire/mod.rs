@@ -10,7 +10,7 @@ mod connection;
 mod encoding;
 mod grpc;
 mod handshake;
-mod mqtt;
+pub mod mqtt;
 mod nats;
 mod smqp;
 

@@ -1,7 +1,6 @@
 //! Devices that reconnect at random through a real HAProxy, while members are killed, cut off and
 //! drained. `CLUSTER_CLIENTS` and `CLUSTER_FAULTS` set the size, and `SEED` the choices.
 
-use std::process::Command;
 use std::sync::atomic::Ordering::Relaxed;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
@@ -10,8 +9,8 @@ use parking_lot::Mutex;
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 
-use super::Mesh;
 use super::device::{Device, Log, Orders, partner_of, qos_of};
+use super::{Mesh, haproxy};
 use crate::harness::*;
 
 fn number_from(variable: &str, default: u64) -> u64 {
@@ -32,12 +31,7 @@ fn start_haproxy(front: &Node, members: &[Node]) -> Process {
         front.host,
         String::from_iter(members.iter().map(server))
     );
-    let file = front.folder.path().join("haproxy.cfg");
-    std::fs::write(&file, settings).unwrap();
-    Process::spawn(
-        Command::new(repository(".deps/haproxy/usr/sbin/haproxy")).arg("-db").arg("-f").arg(file),
-        b"",
-    )
+    haproxy(front, &settings)
 }
 
 /// Causes one fault, and mends it. The kinds take turns.

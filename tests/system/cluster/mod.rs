@@ -7,6 +7,7 @@ mod queues;
 mod sessions;
 mod shares;
 
+use std::process::Command;
 use std::time::Duration;
 
 use serde_json::Value;
@@ -18,6 +19,14 @@ pub fn member(name: &str) -> Node {
     let mut node = Node::new(name).with_mqtt("");
     node.routing.0 = "cluster='test'".into();
     node
+}
+
+/// Starts HAProxy, with its settings in the node's folder.
+pub fn haproxy(node: &Node, settings: &str) -> Process {
+    let file = node.folder.path().join("haproxy.cfg");
+    std::fs::write(&file, settings).unwrap();
+    let mut command = Command::new(repository(".deps/haproxy/usr/sbin/haproxy"));
+    Process::spawn(command.args(["-db", "-f"]).arg(file), b"")
 }
 
 /// Whether a member hears this many others.

@@ -42,7 +42,8 @@ async function aSessionFollows(options, root) {
   const after = mqtt.connect(second, lasting);
   const arrived = collect(after, 1);
   const [connack] = await once(after, "connect");
-  assert.equal(connack.sessionPresent, true);
+  // MQTT 3.1 has no such flag.
+  assert.equal(connack.sessionPresent, options.protocolVersion > 3);
   assert.equal((await arrived)[0].text, "waited");
   await Promise.all([after.endAsync(), publisher.endAsync()]);
 }

@@ -35,6 +35,7 @@ import org.springframework.util.FileSystemUtils;
 /** A router's settings, its files, and its process. Closing it removes them all. */
 final class Router implements AutoCloseable {
     static final int RAFT_PORT = 24200;
+    static final int MQTT_PORT = 24883;
     private static final int AMQP_PORT = 24672;
     private static final int SMQP_PORT = 24001;
     private static final int ADMIN_PORT = 24089;
@@ -59,6 +60,7 @@ final class Router implements AutoCloseable {
     private final List<String> arguments = new ArrayList<>();
     private String swiftlets = "";
     private String connectors = "";
+    private String routingAttributes = "";
     private String amqpAttributes = "";
     private String smqpAttributes = "";
     private String smqpTls = "";
@@ -106,6 +108,15 @@ final class Router implements AutoCloseable {
         return this;
     }
 
+    Router inCluster(String cluster) {
+        routingAttributes = "cluster='" + cluster + "'";
+        return this;
+    }
+
+    Router withMqtt() {
+        return withSwiftlets("<swiftlet name='sys$mqtt'>" + listener(MQTT_PORT, "") + "</swiftlet>");
+    }
+
     Router asInstance(String instance) {
         arguments.addAll(List.of("--instance", instance));
         return this;
@@ -132,11 +143,12 @@ final class Router implements AutoCloseable {
                   </listener></listeners></swiftlet>
                   <swiftlet name='sys$mgmt'>%s</swiftlet>
                   <swiftlet name='sys$grpc'>%s</swiftlet>
-                  <swiftlet name='sys$routing'>%s<connectors>%s</connectors></swiftlet>
+                  <swiftlet name='sys$routing' %s>%s<connectors>%s</connectors></swiftlet>
                   %s
                 </router>
                 """.formatted(name, listener(AMQP_PORT, amqpAttributes), address(), SMQP_PORT, smqpAttributes, smqpTls,
-                        listener(ADMIN_PORT, ""), listener(GRPC_PORT, ""), listener(LINK_PORT, ""), connectors, swiftlets));
+                        listener(ADMIN_PORT, ""), listener(GRPC_PORT, ""), routingAttributes,
+                        listener(LINK_PORT, ""), connectors, swiftlets));
         List<String> command = new ArrayList<>(List.of(BINARY, "run", file.toString()));
         command.addAll(arguments);
         process = new ProcessBuilder(command)
@@ -182,6 +194,14 @@ final class Router implements AutoCloseable {
     /** Runs a client command, such as {@code pub} or {@code sub}, and returns what it printed. */
     String run(String... words) throws Exception {
         return execute(words, "--server", address() + ":" + GRPC_PORT);
+    }
+
+    /** As {@link #run}, for a command that goes on until it is ended. */
+    ProcessBuilder command(String... words) {
+        List<String> command = new ArrayList<>(List.of(BINARY));
+        command.addAll(List.of(words));
+        command.addAll(List.of("--server", address() + ":" + GRPC_PORT));
+        return new ProcessBuilder(command);
     }
 
     /** As {@link #run}, for a command such as {@code xa list}. */
