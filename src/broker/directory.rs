@@ -24,7 +24,8 @@ use crate::topic::{QueueAddress, TopicBuf};
 const MAX_NAMES: usize = 10_000;
 const MAX_NAME_BYTES: usize = 256;
 
-/// What a name stands for. A queue or a temporary destination is given as `name@router`.
+/// What a name stands for. A queue or a temporary destination is given as `name@router`,
+/// and a clustered queue as its name alone.
 #[derive(Clone, Debug, PartialEq)]
 pub enum NamedObject {
     Factory(Box<ConnectionFactory>),
@@ -75,6 +76,9 @@ impl Directory {
         let is_declared = config.jndi.remote_queues.contains(target) || target != name;
         if let Some(factory) = config.connection_factory(target) {
             Some(NamedObject::Factory(Box::new(factory)))
+        } else if address.router.is_none() && config.queues.clustered.contains_key(target) {
+            // With no router's name, a sender may use the queue of any router.
+            Some(NamedObject::Queue(target.into()))
         } else if here.router.is_none()
             && !here.is_temporary()
             && self.named_queues.contains(here.name)

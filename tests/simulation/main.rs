@@ -5,6 +5,7 @@
 //! whose clients roam and whose members drain.
 //!
 //! `SEED=17 cargo test --test simulation` replays one run, and `SEEDS=5000` makes more of them.
+//! `RUST_LOG=martlet=trace` adds the routers' logs.
 //! All randomness comes from the seed, so drawing one number more or less changes every run.
 //!
 //! | Module | Job |
@@ -33,6 +34,8 @@ mod world;
 
 use std::panic::catch_unwind;
 
+use tracing_subscriber::filter::LevelFilter;
+
 fn number_from(variable: &str) -> Option<u64> {
     std::env::var(variable).ok().map(|text| text.parse().expect("a number"))
 }
@@ -42,6 +45,8 @@ fn run_half(parity: u64) {
     let seeds =
         number_from("SEED").map_or(0..number_from("SEEDS").unwrap_or(300), |seed| seed..seed + 1);
     let seeds: Vec<u64> = seeds.filter(|seed| seed % 2 == parity).collect();
+    let filter = tracing_subscriber::EnvFilter::builder().with_default_directive(LevelFilter::OFF.into()).from_env_lossy();
+    let _ = tracing_subscriber::fmt().with_env_filter(filter).without_time().with_test_writer().try_init();
     let mut total = coverage::Coverage::default();
     for &seed in &seeds {
         match catch_unwind(|| world::simulate(seed)) {

@@ -123,6 +123,7 @@ impl Context {
     }
 
     fn send_with(&mut self, to: &RouterName, content: Content, mutations: Vec<Mutation>) -> Ticket {
+        tracing::trace!(from = %self.me, %to, ?content, "cluster message");
         if *to == self.me {
             self.loopback.push_back(content);
             return self.journal().submit(mutations, Urgency::Immediate);

@@ -236,13 +236,10 @@ impl Sender {
         else {
             return;
         };
-        // A destination that has restarted no longer knows which non-persistent messages it had.
-        if self.receiver.as_ref() != Some(&route.peer)
-            && self
-                .receiver
-                .replace(route.peer.clone())
-                .is_some_and(|old| old.name == route.peer.name)
-        {
+        // A destination that has restarted no longer knows which non-persistent messages it had. If
+        // the way has changed, it may restart before they reach it by the new way.
+        if self.receiver.as_ref() != Some(&route.peer) {
+            self.receiver = Some(route.peer.clone());
             consumer.abandon_non_persistent();
         }
         self.awaits_answer = false;

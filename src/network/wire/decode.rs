@@ -128,7 +128,7 @@ mod tests {
 
     #[test]
     fn every_list_of_the_protocol_is_bounded() {
-        let lists: [&[u8]; 14] = [
+        let lists: [&[u8]; 28] = [
             &[4, 1],
             &[4, 1, 2],
             &[5, 2],
@@ -143,6 +143,20 @@ mod tests {
             &[5, 8, 2, 2],
             &[5, 9, 3],
             &[5, 9, 4, 2],
+            &[5, 4, 11, 3],
+            &[5, 4, 11, 4],
+            &[5, 4, 11, 4, 2],
+            &[5, 10, 1],
+            &[5, 10, 2],
+            &[5, 10, 2, 2],
+            &[5, 10, 3],
+            &[5, 11, 2],
+            &[5, 11, 2, 4],
+            &[5, 12, 2],
+            &[5, 13, 3],
+            &[5, 13, 3, 3, 2],
+            &[5, 13, 3, 4],
+            &[5, 13, 5],
         ];
         let too_long = Err(LinkError::Malformed("a frame whose lists are too long"));
         for path in lists {
@@ -151,9 +165,9 @@ mod tests {
             assert_eq!(decode_handshake(frame_with(path, 1)), too_long, "{path:?}");
         }
         assert_eq!(decode_frame(frame_with(&[5, 6, 4], 300_000)), too_long);
-        // Twelve lists are declared, and one of them is reached in three ways.
+        // One of the declared lists is reached in four ways.
         let declared = include_str!("../../../proto/martlet/link/v1/link.proto");
-        assert_eq!(declared.matches("  repeated ").count(), 12, "a new list needs a bound");
+        assert_eq!(declared.matches("  repeated ").count(), lists.len() - 3, "a new list needs a bound");
     }
 
     #[test]
