@@ -88,7 +88,11 @@ impl History {
         );
         let received = self.received.entry((router, queue)).or_default();
         if let Some(earlier) = received.seqs.insert(id, seq) {
-            assert_eq!(earlier, seq, "message {id} of {:?} was queued twice on r{router}", message.class);
+            assert_eq!(
+                earlier, seq,
+                "message {id} of {:?} was queued twice on r{router}",
+                message.class
+            );
             assert!(is_redelivery, "message {id} came again on r{router} without a mark");
             self.redelivered += 1;
             return;

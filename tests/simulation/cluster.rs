@@ -152,15 +152,16 @@ impl Cluster {
     /// Checks that the roamers have all that they are owed, and that every move has ended.
     pub fn check_at_end(&mut self, routers: &[Router], history: &History) {
         self.roamers.iter_mut().for_each(|roamer| roamer.check_nothing_is_lost(history));
-        for (index, router) in routers.iter().enumerate() {
-            if let Some(status) = router.running.as_ref().unwrap().broker.cluster.status() {
-                assert_eq!(
-                    (status.departures, status.arrivals),
-                    (0, 0),
-                    "the moves from and to r{index}"
-                );
-            }
-        }
+        assert!(Self::have_moves_ended(routers), "a move between members never ended");
+    }
+
+    pub fn have_moves_ended(routers: &[Router]) -> bool {
+        routers.iter().all(|router| {
+            let status = router.running.as_ref().map(|running| running.broker.cluster.status());
+            status.is_some_and(|status| {
+                status.is_none_or(|status| status.departures + status.arrivals == 0)
+            })
+        })
     }
 
     pub fn finish(mut self) -> Coverage {

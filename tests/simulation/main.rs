@@ -45,8 +45,14 @@ fn run_half(parity: u64) {
     let seeds =
         number_from("SEED").map_or(0..number_from("SEEDS").unwrap_or(300), |seed| seed..seed + 1);
     let seeds: Vec<u64> = seeds.filter(|seed| seed % 2 == parity).collect();
-    let filter = tracing_subscriber::EnvFilter::builder().with_default_directive(LevelFilter::OFF.into()).from_env_lossy();
-    let _ = tracing_subscriber::fmt().with_env_filter(filter).without_time().with_test_writer().try_init();
+    let filter = tracing_subscriber::EnvFilter::builder()
+        .with_default_directive(LevelFilter::OFF.into())
+        .from_env_lossy();
+    let _ = tracing_subscriber::fmt()
+        .with_env_filter(filter)
+        .without_time()
+        .with_test_writer()
+        .try_init();
     let mut total = coverage::Coverage::default();
     for &seed in &seeds {
         match catch_unwind(|| world::simulate(seed)) {

@@ -84,6 +84,7 @@ pub fn simulate(seed: u64) -> Coverage {
     }
     world.groups().for_each(RaftGroup::heal);
     world.converge();
+    world.drain_moves();
     (0..CALM_STEPS).for_each(|_| world.step(Phase::Calm));
     world.check_views();
     world.drain();
@@ -123,6 +124,17 @@ impl World {
         }
         self.groups().for_each(|group| group.describe());
         panic!("the instances of a router never came to hold the same");
+    }
+
+    /// Steps until no session or durable is on its way between members.
+    fn drain_moves(&mut self) {
+        for _ in 0..MAX_DRAIN_STEPS {
+            if Cluster::have_moves_ended(&self.routers) {
+                return;
+            }
+            self.step(Phase::Calm);
+        }
+        panic!("a move between members never ended");
     }
 
     fn running(&self, index: usize) -> &Running {

@@ -8,11 +8,11 @@ use bytes::Bytes;
 use prost::Message as _;
 
 use super::gate::LaneGate;
-use super::messages::{Content, Envelope, Parcel};
+use super::messages::{Claim, Content, Envelope, Parcel};
 use super::peers::Peers;
 use crate::broker::publish::Pipeline;
 use crate::broker::queue::{Closed, Consumer, HeldDeliveries, Queue};
-use crate::broker::subscriptions::{Resumable, Subscriptions};
+use crate::broker::subscriptions::{Residence, Resumable, Subscriptions};
 use crate::message::{Batch, Class, Message, MessageDraft, Millis, Tally};
 use crate::names::RouterName;
 use crate::proto::link::routed;
@@ -119,6 +119,17 @@ impl Context {
     pub fn send_to_members(&mut self, content: Content) {
         for member in Vec::from_iter(self.peers.members().map(|(name, _)| name.clone())) {
             self.send(&member, content.clone());
+        }
+    }
+
+    /// Claims a session or a durable that is here, in case another member has one too.
+    pub fn claim_existing(&mut self, name: &Resumable) {
+        if let Residence::Movable { opening, owner } = self.subscriptions().residence(name) {
+            self.send_to_members(Content::Claim(Claim::of_existing(
+                name,
+                opening,
+                (&*owner).into(),
+            )));
         }
     }
 

@@ -36,6 +36,8 @@ struct Pending {
     must_ask_again: bool,
     /// Some member had it.
     is_found: bool,
+    /// Another member has claimed it meanwhile, and may have been told that it is not here.
+    has_rival: bool,
     outcome: Option<Result<(), LookupError>>,
     waker: Option<Waker>,
 }
@@ -104,6 +106,7 @@ impl Lookups {
             departures: BTreeSet::new(),
             must_ask_again: false,
             is_found: false,
+            has_rival: false,
             outcome: None,
             waker: None,
         };
@@ -121,8 +124,10 @@ impl Lookups {
         pending.outcome.map_or(Poll::Pending, Poll::Ready)
     }
 
-    pub fn end(&mut self, key: &LookupKey, context: &Context) {
-        self.0.remove(key);
+    pub fn end(&mut self, key: &LookupKey, context: &mut Context) {
+        if self.0.remove(key).is_some_and(|pending| pending.has_rival) {
+            context.claim_existing(&key.0);
+        }
         context.signals.raise(Task::Claims(key.0.clone()));
     }
 
@@ -153,6 +158,7 @@ impl Lookups {
         context: &Context,
     ) {
         for (_, pending) in self.0.range_mut(all_of(name)) {
+            pending.has_rival = true;
             if rival.request != 0
                 && pending.claim.request != 0
                 && (rival.time, from) > (pending.claim.time, &context.me)

@@ -86,7 +86,7 @@ impl State {
         self.reunion = Reunion::with_all(&self.context);
         routes.clocks.advance(|_| ());
         self.refresh();
-        self.claims.wake_all(&self.context);
+        self.check_waits();
         self.context.signals.raise(Task::Round);
         Ok(())
     }
@@ -285,15 +285,8 @@ impl State {
         }
         context.send(from, Content::Acceptance(acceptance));
         // No client waits here, so it may have gone on to a member that found nothing when it asked.
-        if is_new
-            && !self.lookups.is_claimed(name)
-            && let Residence::Movable { opening, owner } = subscriptions.residence(name)
-        {
-            context.send_to_members(Content::Claim(Claim::of_existing(
-                name,
-                opening,
-                (&*owner).into(),
-            )));
+        if is_new && !self.lookups.is_claimed(name) {
+            context.claim_existing(name);
         }
     }
 

@@ -167,7 +167,11 @@ mod tests {
         assert_eq!(decode_frame(frame_with(&[5, 6, 4], 300_000)), too_long);
         // One of the declared lists is reached in four ways.
         let declared = include_str!("../../../proto/martlet/link/v1/link.proto");
-        assert_eq!(declared.matches("  repeated ").count(), lists.len() - 3, "a new list needs a bound");
+        assert_eq!(
+            declared.matches("  repeated ").count(),
+            lists.len() - 3,
+            "a new list needs a bound"
+        );
     }
 
     #[test]
