@@ -412,7 +412,7 @@ impl Network {
             .collect();
         silent.into_iter().for_each(|id| self.link_down(id));
         self.announcement_sender.tick(&self.routes, &mut self.neighbours);
-        self.announcement_receiver.tick();
+        self.announcement_receiver.tick(&self.broker);
         self.retained.tick(&self.routes, &self.broker, &mut self.neighbours);
         self.lane_senders.tick(&self.routes, &mut self.neighbours);
         self.lane_receivers.tick();

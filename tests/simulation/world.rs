@@ -92,7 +92,7 @@ pub fn simulate(seed: u64) -> Coverage {
     world.plan.choose_filters(&mut world.random);
     (0..world.routers.len())
         .for_each(|index| _ = world.running(index).broker.configure(world.plan.config(index)));
-    (0..CALM_STEPS / 5).for_each(|_| world.step(Phase::Calm));
+    (0..CALM_STEPS / 2).for_each(|_| world.step(Phase::Calm));
     world.check_views();
     world.converge();
     let World { history, mut coverage, routers, cluster, .. } = world;

@@ -98,9 +98,9 @@ impl Context {
         self.signals.waker(task)
     }
 
-    /// Whether the router is this one, or one whose answer is worth waiting for.
-    pub fn is_expected(&self, router: &RouterName) -> bool {
-        *router == self.me || self.peers.is_expected(router)
+    /// Whether the router is this one, or one whose messages are worth waiting for.
+    pub fn is_near(&self, router: &RouterName) -> bool {
+        *router == self.me || self.peers.is_near(router)
     }
 
     pub fn put(&self, key: Key, record: &impl prost::Message) {

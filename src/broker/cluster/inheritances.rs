@@ -141,11 +141,7 @@ impl Inheritances {
         }
         let states = self.by_queue.get(&queue).into_iter().flatten().filter_map(|source| {
             let state = self.by_source.get(source)?.state();
-            Some(if context.is_expected(&source.0) {
-                state
-            } else {
-                state.min(Inheritance::Stalled)
-            })
+            Some(if context.is_near(&source.0) { state } else { state.min(Inheritance::Stalled) })
         });
         states.max().unwrap_or(Inheritance::Complete)
     }

@@ -67,12 +67,17 @@ impl Peers {
         self.get(router).is_some_and(|peer| peer.live.is_some())
     }
 
-    /// Whether an answer from the router is worth waiting for.
+    /// Whether the router is reachable, or was a moment ago. Later messages then wait for its own.
+    pub fn is_near(&self, router: &RouterName) -> bool {
+        self.get(router)
+            .is_some_and(|peer| peer.live.is_some() || self.ticks < peer.since_tick + GRACE_TICKS)
+    }
+
+    /// Whether a client is to wait for the router's answer. One that was draining has most likely been
+    /// switched off.
     pub fn is_expected(&self, router: &RouterName) -> bool {
-        self.get(router).is_some_and(|peer| {
-            peer.live.is_some()
-                || (!peer.state.is_draining && self.ticks < peer.since_tick + GRACE_TICKS)
-        })
+        self.is_near(router)
+            && self.get(router).is_some_and(|peer| peer.live.is_some() || !peer.state.is_draining)
     }
 
     /// Whether no member has come or gone a moment ago.

@@ -135,7 +135,7 @@ impl Progress {
         let unreachable = context
             .peers
             .all()
-            .filter(|(name, peer)| !peer.state.name.is_empty() && !context.peers.is_expected(name));
+            .filter(|(name, peer)| !peer.state.name.is_empty() && !context.peers.is_near(name));
         let unreachable = unreachable.map(|(name, _)| name.id().0).collect();
         Some(link::Progress { clocks: last.clocks.clone(), lagging, unreachable })
     }
@@ -186,7 +186,7 @@ impl Progress {
         member: RouterId,
         context: &Context,
     ) -> bool {
-        origins.iter().filter(|origin| context.is_expected(origin)).any(|origin| {
+        origins.iter().filter(|origin| context.is_near(origin)).any(|origin| {
             self.received.get(origin).is_none_or(|progress| {
                 clock_in(&progress.clocks, member) > 0 && !progress.unreachable.contains(&member.0)
             })

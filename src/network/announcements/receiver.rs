@@ -22,6 +22,10 @@ const REQUEST_TICKS: u32 = 4;
 /// Only a trace reports that; the router's interest stays in force.
 const SILENT_TICKS: u32 = 30;
 
+/// A member's withdrawn interest lasts this much longer. A client that reconnects and subscribes again
+/// then misses nothing, even if others publish before it has had its answer.
+const LINGER_TICKS: u64 = 10;
+
 /// How far one router's announcements have been applied.
 #[derive(Default)]
 struct Origin {
@@ -29,6 +33,9 @@ struct Origin {
     version: Option<u64>,
     /// It is in this router's cluster.
     is_member: bool,
+    is_draining: bool,
+    /// The patterns that it has withdrawn and that are still in force, and the tick at which each ends.
+    lingering: BTreeMap<Pattern, u64>,
     silent_ticks: u32,
     ticks_until_request: u32,
 }
@@ -37,9 +44,27 @@ struct Origin {
 #[derive(Default)]
 pub struct AnnouncementReceiver {
     routers: BTreeMap<RouterName, Origin>,
+    ticks: u64,
 }
 
 impl Origin {
+    /// Turns a member's withdrawals into interest that is not durable, and that ends at `last_tick`.
+    fn linger(&mut self, update: &mut RemoteUpdate, last_tick: u64) {
+        if update.full.is_some() || self.is_draining {
+            for pattern in std::mem::take(&mut self.lingering).into_keys() {
+                update.interest.entry(pattern).or_default();
+            }
+            return;
+        }
+        for (pattern, durable) in update.interest.iter_mut().filter(|_| self.is_member) {
+            match durable {
+                Some(_) => self.lingering.remove(pattern),
+                None => self.lingering.insert(pattern.clone(), last_tick),
+            };
+            durable.get_or_insert(false);
+        }
+    }
+
     /// Asks for the full state, unless it has asked recently.
     fn request_full(
         &mut self,
@@ -95,9 +120,17 @@ impl AnnouncementReceiver {
         let has_state = announcement.base.is_none() || announcement.cluster.is_some();
         if let Some(state) = announcement.cluster.as_ref() {
             origin.is_member = broker.config().routing.cluster.as_ref() == Some(&state.name);
+            origin.is_draining = state.is_draining;
         }
-        let update = read_update(announcement, origin.is_member)
+        let mut update = read_update(announcement, origin.is_member)
             .ok_or(LinkError::Malformed("an announcement with a bad name in it"))?;
+        // A new shared subscription comes as a withdrawal too, and has had no interest that could linger.
+        broker.remote.with_view(&route.peer.name, |view| {
+            update
+                .interest
+                .retain(|pattern, durable| durable.is_some() || view.interest.contains_key(pattern))
+        });
+        origin.linger(&mut update, self.ticks + LINGER_TICKS);
         broker.remote.apply_announcement(&route.peer.name, update);
         (origin.version, origin.ticks_until_request) = (Some(version), 0);
         Ok(has_state)
@@ -111,8 +144,17 @@ impl AnnouncementReceiver {
 
     /// Advances the timers. It sends no request: if a full state is lost, the heartbeat that
     /// follows shows the gap.
-    pub fn tick(&mut self) {
-        for origin in self.routers.values_mut() {
+    pub fn tick(&mut self, broker: &Broker) {
+        self.ticks += 1;
+        for (router, origin) in &mut self.routers {
+            let ended = origin.lingering.extract_if(.., |_, last_tick| *last_tick <= self.ticks);
+            let interest = BTreeMap::from_iter(ended.map(|(pattern, _)| (pattern, None)));
+            if !interest.is_empty() {
+                broker.remote.apply_announcement(
+                    router,
+                    RemoteUpdate { interest, ..RemoteUpdate::default() },
+                );
+            }
             origin.ticks_until_request = origin.ticks_until_request.saturating_sub(1);
             origin.silent_ticks = origin.silent_ticks.saturating_add(1);
         }

@@ -34,6 +34,18 @@ fn what_is_published_right_after_a_suback_on_another_member_arrives() {
 }
 
 #[test]
+fn interest_that_a_member_has_withdrawn_lingers_and_then_ends() {
+    let mesh = Mesh::of(["a", "b"].map(member), Duration::ZERO);
+    let [a, b] = &mesh.nodes;
+    let mut subscriber = Raw::connect(a, "s", &[]).subscribed("old", 0);
+    subscriber.send(&packet(0xa2, &[&[0, 2, 0], &text("old")]));
+    subscriber.expect(11);
+    let _subscriber = subscriber.subscribed("new", 0);
+    assert_eq!(named(&b.ask("router list"), "a")["subscription_count"], 2);
+    b.traces("old", "a", "no-interest");
+}
+
+#[test]
 fn a_connect_takes_over_from_another_member_and_the_old_will_comes_first() {
     let mesh = Mesh::of_members();
     let mut watcher = Raw::connect(&mesh.nodes[2], "watcher", &[]).subscribed("state", 1);
