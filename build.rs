@@ -27,7 +27,11 @@ fn main() -> Result<(), Box<dyn Error>> {
         .compile_fds(protox::compile(["martlet/v1/broker.proto"], ["proto"])?)?;
 
     let internal = || configure().bytes(".").btree_map(".");
-    internal().compile_fds(protox::compile(["martlet/link/v1/link.proto"], ["proto"])?)?;
+    internal()
+        .boxed(".martlet.link.v1.Announcement.cluster")
+        // Nearly every frame is of the large kind, so a box would only cost an allocation.
+        .enum_attribute(".martlet.link.v1.Frame.kind", "#[allow(clippy::large_enum_variant)]")
+        .compile_fds(protox::compile(["martlet/link/v1/link.proto"], ["proto"])?)?;
     internal()
         .codec_path("crate::replica::BoundedCodec")
         .compile_fds(protox::compile(["martlet/replica/v1/replica.proto"], ["proto"])?)?;

@@ -1,5 +1,6 @@
 //! Shows a router's part in its cluster, and drains the router.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use axum::Json;
@@ -12,6 +13,7 @@ use super::handles::{CommitWaiter, Current};
 use super::xa::XaAdmin;
 use crate::access::Identity;
 use crate::broker::{Cluster, ConnectedClients, Pipeline, RemoteRouters};
+use crate::network::Links;
 use crate::store::{Store, Urgency};
 
 /// The part behind `/drain`.
@@ -19,6 +21,7 @@ pub struct ClusterAdmin {
     pub current: Current,
     pub cluster: Arc<Cluster>,
     pub connections: Arc<ConnectedClients>,
+    pub links: Arc<Links>,
     pub remote: Arc<RemoteRouters>,
     pub pipeline: Arc<Pipeline>,
     pub store: Arc<Store>,
@@ -69,9 +72,21 @@ impl ClusterAdmin {
                 _ if is_named && view.cluster_name().is_some() => {
                     format!("store-at is unused for {router}, which is in a cluster")
                 }
+                (_, Some(state))
+                    if routing.cluster.as_ref().is_some_and(|own| *own != state.name && own.eq_ignore_ascii_case(&state.name)) =>
+                {
+                    format!("{router} is in another cluster, {:?}, whose name differs only in case", state.name)
+                }
                 _ => return None,
             })
         });
+        let hubs = BTreeSet::from_iter(routing.static_routes.iter().map(|route| &route.hub));
+        let unknown = hubs.into_iter().filter(|hub| {
+            **hub != config.name && self.remote.with_view(hub, |view| view.seen) != Some(true)
+        });
+        warnings.extend(unknown.map(|hub| {
+            format!("store-at is unused until the hub {hub} has been reached, which it never has")
+        }));
         let Some(status) = self.cluster.status() else { return warnings };
         warnings.extend(status.is_draining.then(|| {
             "the router is draining, and serves no client; `martlet router drain --cancel` ends that".into()
@@ -81,9 +96,31 @@ impl ClusterAdmin {
                 && self.remote.with_view(router, |view| view.live.is_none()) == Some(true)
         });
         warnings.extend(away.map(|(router, count)| {
-            format!("{count} moves of sessions and durables cannot end until {router} is back; if it is gone for good, run `martlet router delete {router}`")
+            format!("the moves of sessions and durables cannot end until {router} is back ({count} so far); if it is gone for good, run `martlet router delete {router}`")
         }));
         warnings
+    }
+
+    /// The reachable routers that could no longer reach another member without this router.
+    fn cut_off_without_this_router(&self) -> Vec<String> {
+        let members = self.cluster.status().into_iter().flat_map(|status| status.members);
+        let first = members.filter(|member| member.is_reachable).map(|member| member.name).next();
+        let network = self.links.network();
+        let (mut links, mut reached) = (network.distant_links(), BTreeSet::from_iter(&first));
+        loop {
+            let touching =
+                links.extract_if(.., |ends| ends.iter().any(|end| reached.contains(end)));
+            let found = Vec::from_iter(touching.flatten());
+            if found.is_empty() {
+                break;
+            }
+            reached.extend(found);
+        }
+        let cut_off = network
+            .routes()
+            .keys()
+            .filter(|router| !reached.is_empty() && !reached.contains(router));
+        cut_off.map(ToString::to_string).collect()
     }
 
     async fn drain(&self, by: &Identity) -> Result<api::Drain, AdminError> {
@@ -111,6 +148,7 @@ impl ClusterAdmin {
             awaited: remains.awaited.iter().map(ToString::to_string).collect(),
             scheduled,
             prepared_branches,
+            cut_off: self.cut_off_without_this_router(),
         })
     }
 

@@ -213,6 +213,7 @@ impl Admin {
         let cluster = Arc::new(ClusterAdmin {
             current: current.clone(),
             cluster: broker.cluster.clone(),
+            links: links.clone(),
             connections: broker.connections.clone(),
             remote: broker.remote.clone(),
             pipeline: broker.pipeline.clone(),

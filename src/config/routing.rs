@@ -112,11 +112,12 @@ pub struct StaticRoute {
 
 impl StaticRoute {
     fn read(reader: &Reader<'_>, _: String) -> Option<Self> {
-        let Some(hub) = reader.parsed("store-at", RouterName::new) else {
+        if reader.text("store-at").is_none() {
             reader.note_unused();
             return None;
-        };
-        Some(Self { destinations: reader.like("name")?, hub })
+        }
+        let hub = reader.parsed("store-at", RouterName::new);
+        Some(Self { destinations: reader.like("name")?, hub: hub? })
     }
 }
 

@@ -129,8 +129,9 @@ impl Departures {
             acceptance: None,
         };
         context.put(key(id), &record);
+        let is_paused = context.pipeline.routes.queues.take_pause(&departed.queue);
         self.insert(name.clone(), departed, successor.clone());
-        Ok(Some(Offer { departure: id.0, time: opening.time, snapshot }))
+        Ok(Some(Offer { departure: id.0, time: opening.time, snapshot, is_paused }))
     }
 
     /// The id of the last departure of that name, and its successor if that has not accepted it yet.

@@ -138,6 +138,9 @@ pub struct Offer {
     pub time: u64,
     #[prost(bytes = "bytes", tag = "3")]
     pub snapshot: Bytes,
+    /// An administrator has paused it.
+    #[prost(bool, tag = "4")]
+    pub is_paused: bool,
 }
 
 /// Answers an offer, and says which messages the sender needs.

@@ -233,7 +233,7 @@ impl Cluster {
         self.signals.raise(Task::Refresh);
         let config = self.pipeline.routes.config.get();
         let shares =
-            self.is_member().then(|| self.pipeline.subscriptions.shares()).unwrap_or_default();
+            if self.is_member() { self.pipeline.subscriptions.shares() } else { Vec::new() };
         let queues = config.queues.clustered.iter().map(|(name, queue)| {
             let bindings = queue.bindings.keys().cloned();
             ClusteredQueue { name: name.clone(), bindings: bindings.collect() }

@@ -276,6 +276,9 @@ impl State {
             subscriptions.adopt(name, &offer.snapshot)
         {
             self.inheritances.begin((from.clone(), offer.departure), queue.id(), context);
+            if offer.is_paused {
+                pipeline.routes.queues.set_paused(&queue.name(), true);
+            }
             acceptance.cession = self.reunion.cession(earlier).filter(|_| !covered.0.is_empty());
             if let Some(cession) = acceptance.cession.clone() {
                 self.cessions.begin(queue.id(), (from, offer.departure), cession, context);

@@ -182,8 +182,7 @@ impl Queue {
         let depth = state.depth();
         self.has_consumers()
             && !state.is_blocking
-            && !(state.is_inheriting() && self.is_stored())
-            && !(state.is_paused && self.is_stored())
+            && !(self.is_stored() && (state.is_inheriting() || state.is_paused))
             && (depth >= start.messages.max(ceiling.count / CATCH_UP_SHARE)
                 || state.backlog().bytes >= start.bytes.max(ceiling.bytes / CATCH_UP_SHARE)
                 || (depth > 0 && !self.is_stored() && self.context.budget.is_exhausted()))

@@ -18,15 +18,6 @@ use crate::broker::lineage::Ceded;
 use crate::message::{BatchBuilder, Carried, Message, Seq, Stamp};
 use crate::names::RouterId;
 
-/// How messages have come to a queue.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Arrival {
-    #[default]
-    Published,
-    /// Another queue has passed them on, for this one's consumers. No forwarder is dealt them.
-    HandedOver,
-}
-
 /// How much more work a queue's own consumers can take.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Capacity {

@@ -95,6 +95,14 @@ impl Queues {
             .submit(registered.paused.set(name, is_paused), Urgency::Immediate)
     }
 
+    /// Ends the pause of the name that a queue had before it moved, and returns whether there was one.
+    pub(in crate::broker) fn take_pause(&self, queue: &Queue) -> bool {
+        let change = self.registered.lock().paused.set(&queue.kind().queue_name(queue.id()), false);
+        change
+            .map(|change| self.context().store.journal().submit([change], Urgency::Lazy))
+            .is_some()
+    }
+
     /// The names that are paused, in order.
     pub fn paused_names(&self) -> Vec<String> {
         self.registered.lock().paused.names().cloned().collect()

@@ -17,6 +17,15 @@ use crate::config::{BackOff, ConsumerMode};
 use crate::message::{Class, Millis, Tally, Uptime};
 use crate::store::Ticket;
 
+/// How messages have come to a queue.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Arrival {
+    #[default]
+    Published,
+    /// Another queue has passed them on, for this one's consumers. No forwarder is dealt them.
+    HandedOver,
+}
+
 /// Why messages wait for upkeep to make them dead letters.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum SetAsideCause {

@@ -54,6 +54,12 @@ pub fn run(args: Args, admin: &AdminClient) -> Outcome<()> {
         let drain: api::Drain = serde_json::from_str(&answer)?;
         let left = remains(&drain);
         if drain.is_finished {
+            if !drain.cut_off.is_empty() {
+                let routers = escape_controls(&drain.cut_off.join(", ")).to_string();
+                eprintln!(
+                    "warning: without this router, {routers} cannot reach all of the cluster"
+                );
+            }
             return admin
                 .show(answer, |_: &api::Drain| "drained; the router can be switched off\n".into());
         } else if args.timeout.is_some_and(|timeout| start.elapsed() >= timeout) {

@@ -332,5 +332,5 @@ fn trace(args: TraceArgs) -> Outcome<()> {
         properties: properties.collect(),
         to: args.to,
     };
-    args.admin.show(args.admin.post("trace", &request)?, report::trace)
+    args.admin.show(args.admin.post("trace", &request)?, |trace| report::trace(trace, args.queue))
 }

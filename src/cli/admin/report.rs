@@ -212,7 +212,7 @@ pub fn names(names: &[api::Name]) -> String {
     table(["NAME", "KIND", "DEFINED ON", "ALIAS OF"], names.iter().map(row))
 }
 
-pub fn trace(trace: &api::Trace) -> String {
+pub fn trace(trace: &api::Trace, is_to_queue: bool) -> String {
     let row = |verdict: &api::Verdict| {
         [
             verdict.name.clone(),
@@ -220,7 +220,9 @@ pub fn trace(trace: &api::Trace) -> String {
             verdict.explanation.clone(),
         ]
     };
-    let or = |table: String, text: &str| if table.is_empty() { format!("{text}\n") } else { table };
+    let or = |table: String, text: &str| {
+        if table.is_empty() && !is_to_queue { format!("{text}\n") } else { table }
+    };
     sections([
         lines("refused: ", &trace.refusal),
         or(

@@ -163,7 +163,7 @@ impl AnnouncementReceiver {
 
 /// Returns `None` if a pattern, a topic or the filter is malformed.
 fn read_update(announcement: Announcement, is_member: bool) -> Option<RemoteUpdate> {
-    let (clock, cluster) = (announcement.clock, announcement.cluster);
+    let (clock, cluster) = (announcement.clock, announcement.cluster.map(|state| *state));
     let mut update = RemoteUpdate { clock, cluster, ..RemoteUpdate::default() };
     if announcement.base.is_none() {
         update.full = Some(wire::filter_from_wire(announcement.filter).ok()?);

@@ -83,10 +83,10 @@ fn may_be_member(router: &RouterName, broker: &Broker) -> bool {
 }
 
 /// The state as a member, or any other router, is told it.
-fn cluster_state_for(is_member: bool, state: &ClusterState) -> ClusterState {
+fn cluster_state_for(is_member: bool, state: &ClusterState) -> Box<ClusterState> {
     let (name, is_draining, queues) = (state.name.clone(), state.is_draining, state.queues.clone());
     let shares = if is_member { state.shares.clone() } else { Vec::new() };
-    ClusterState { name, is_draining, shares, queues, hides_shares: !is_member }
+    Box::new(ClusterState { name, is_draining, shares, queues, hides_shares: !is_member })
 }
 
 /// Builds an announcement of the patterns and topics that pass `filter`. A pattern that comes with

@@ -53,3 +53,15 @@ fn a_drain_says_what_cannot_be_handed_over_and_can_be_cancelled() {
 fn a_router_in_no_cluster_cannot_drain() {
     Node::new("r").started().sh("router drain").fails_with("the router is in no cluster");
 }
+
+#[test]
+fn a_drain_warns_if_the_member_is_the_only_way_between_others() {
+    let a = member("a").started();
+    let [b, c] = ["b", "c"].map(|name| member(name).dialling(&a).started());
+    b.reaches(&c);
+    c.reaches(&b);
+    assert_eq!(c.ask("router drain")["cut_off"], serde_json::json!([]));
+    assert!(
+        a.sh("router drain").err.contains("without this router, c cannot reach all of the cluster")
+    );
+}

@@ -5,6 +5,7 @@ mod device;
 mod drain;
 mod queues;
 mod sessions;
+mod settings;
 mod shares;
 
 use std::process::Command;

@@ -183,6 +183,22 @@ fn a_durable_follows_its_client_through_kills_of_either_member() {
 }
 
 #[test]
+fn a_pause_moves_with_its_durable() {
+    let mesh = Mesh::of(["a", "b"].map(member), Duration::ZERO);
+    let [a, b] = &mesh.nodes;
+    a.read("orders", 0);
+    a.publish("orders", "1");
+    a.sh("queue pause c$orders").success();
+    b.read("orders", 0);
+    eventually("the message had followed", || {
+        b.ask("status")["paused"] == serde_json::json!({"c$orders": 1})
+    });
+    assert_eq!(a.ask("status")["paused"], serde_json::json!({}));
+    b.sh("queue resume c$orders").success();
+    assert_eq!(a.read("orders", 1), "1\n");
+}
+
+#[test]
 fn routers_in_no_cluster_keep_a_session_each() {
     let mesh = Mesh::of(["a", "b"].map(|name| Node::new(name).with_mqtt("")), Duration::ZERO);
     let mut tills = mesh.nodes.each_ref().map(|node| Raw::connect(node, "till1", LASTING));

@@ -45,4 +45,6 @@ pub struct Drain {
     pub scheduled: u64,
     /// XA branches stay until they are committed or rolled back.
     pub prepared_branches: u64,
+    /// The routers whose only way to another member leads through this one. They do not delay the drain.
+    pub cut_off: Vec<String>,
 }
