@@ -62,12 +62,12 @@ impl ClusterAdmin {
             let is_named = routing.static_routes.iter().any(|route| route.destinations.to_string() == router.as_str());
             Some(match (view.seen, &view.cluster) {
                 (false, _) => return None,
-                (_, None) if is_hub => format!("store-at is unused for the hub {router}, whose version is too old"),
+                (_, None) if is_hub => format!("store-at is unused for the hub {router}: it, or a router on the way to it, is too old"),
                 (_, None) if routing.hub_for(router, &config.name).is_some() => {
-                    format!("store-at is unused for {router}, whose version is too old")
+                    format!("store-at is unused for {router}: it, or a router on the way to it, is too old")
                 }
                 (_, None) if routing.cluster.is_some() => format!(
-                    "the version of {router} is too old for a cluster: a shared subscription or a session that moves can get its messages twice"
+                    "{router}, or a router on the way to it, is too old for a cluster: a shared subscription or a session that moves can get its messages twice"
                 ),
                 _ if is_named && view.cluster_name().is_some() => {
                     format!("store-at is unused for {router}, which is in a cluster")
