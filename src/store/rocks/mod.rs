@@ -127,6 +127,9 @@ impl RocksEngine {
         }
         // With no marks, the operator has accepted a loss, but not damage.
         let last_synced = marks.map_or(Ok(0), |marks| recovery::last_synced(&path, marks))?;
+        if !create {
+            recovery::mark_garbled_headers(&path)?;
+        }
         let opened = DB::open_cf_descriptors(&database_options(mode), &path, families()?);
         let db = match (opened.map_err(StoreError::from), marks) {
             (Err(StoreError::Damaged(fault)), Some(marks)) => {

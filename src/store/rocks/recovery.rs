@@ -15,6 +15,49 @@ use super::options::{OpenMode, database_options, families};
 use super::stamp::Stamper;
 use crate::store::error::StoreError;
 
+/// A log or a manifest consists of blocks of this size, which no record crosses.
+const BLOCK_BYTES: usize = 32 << 10;
+/// A record's header is a checksum of four bytes, a length of two, and a type.
+const HEADER_BYTES: usize = 7;
+
+/// Gives an unknown type to each garbled header that claims to be from a recycled log.
+///
+/// The store recycles no log, and RocksDB's reader loops for ever on such a header. With an unknown
+/// type it finds a wrong checksum, as for any other garbage.
+pub fn mark_garbled_headers(database: &Path) -> io::Result<()> {
+    const UNKNOWN_TYPE: u8 = 0x7f;
+    for entry in fs::read_dir(database)? {
+        let path = entry?.path();
+        let name = path.file_name().unwrap_or_default().to_string_lossy();
+        if !name.ends_with(".log") && !name.starts_with("MANIFEST-") {
+            continue;
+        }
+        for (index, block) in fs::read(&path)?.chunks(BLOCK_BYTES).enumerate() {
+            if let Some(offset) = first_recycled_type(block) {
+                let file = File::options().write(true).open(&path)?;
+                file.write_all_at(&[UNKNOWN_TYPE], (index * BLOCK_BYTES + offset) as u64)?;
+            }
+        }
+    }
+    Ok(())
+}
+
+/// Where a block first has the type of a recycled log's record.
+fn first_recycled_type(block: &[u8]) -> Option<usize> {
+    let mut start = 0;
+    loop {
+        let &[_, _, _, _, low, high, kind] = block.get(start..)?.first_chunk::<HEADER_BYTES>()?;
+        match kind {
+            5..=8 | 11 | 131 => return Some(start + HEADER_BYTES - 1),
+            1..=4 | 9 | 10 | 130 => {
+                start += HEADER_BYTES + usize::from(u16::from_le_bytes([low, high]))
+            }
+            // RocksDB skips the rest of the block.
+            _ => return None,
+        }
+    }
+}
+
 /// The last write that is known to have been synced.
 pub fn last_synced(database: &Path, marks: Marks) -> Result<u64, StoreError> {
     let stamped = match Stamper::of(database) {
@@ -68,13 +111,8 @@ fn open_up_to_first_fault(database: &Path, last_synced: u64) -> Result<Option<DB
 }
 
 /// The two offsets at which a manifest may end without its torn edit: after the last record whose
-/// header makes sense, and before that record.
-///
-/// A manifest consists of blocks of 32 KiB, which no record crosses. A record's header is a
-/// checksum of four bytes, a length of two, and a type from 1 to 4.
+/// header has one of the manifest's types, 1 to 4, and before that record.
 fn possible_ends(manifest: &[u8]) -> [usize; 2] {
-    const BLOCK_BYTES: usize = 32 << 10;
-    const HEADER_BYTES: usize = 7;
     let (mut start, mut end) = (0, 0);
     loop {
         let room = BLOCK_BYTES - end % BLOCK_BYTES;
@@ -111,9 +149,11 @@ mod tests {
         StdRng::seed_from_u64(1).fill_bytes(bytes);
     }
 
-    const CORRUPTIONS: [(&str, Corruption); 6] = [
+    const CORRUPTIONS: [(&str, Corruption); 8] = [
         ("zeros", |bytes| bytes.fill(0)),
         ("garbage", garble),
+        ("the type of a recycled log", |bytes| bytes.fill(5)),
+        ("another such type", |bytes| bytes.fill(131)),
         ("last pages zero", |bytes| bytes[3 * PAGE..].fill(0)),
         ("last pages garbage", |bytes| garble(&mut bytes[3 * PAGE..])),
         ("first page zero", |bytes| bytes[..PAGE].fill(0)),
