@@ -19,13 +19,13 @@ use crate::store::error::StoreError;
 const BLOCK_BYTES: usize = 32 << 10;
 /// A record's header is a checksum of four bytes, a length of two, and a type.
 const HEADER_BYTES: usize = 7;
+const UNKNOWN_TYPE: u8 = 0x7f;
 
 /// Gives an unknown type to each garbled header that claims to be from a recycled log.
 ///
 /// The store recycles no log, and RocksDB's reader loops for ever on such a header. With an unknown
 /// type it finds a wrong checksum, as for any other garbage.
 pub fn mark_garbled_headers(database: &Path) -> io::Result<()> {
-    const UNKNOWN_TYPE: u8 = 0x7f;
     for entry in fs::read_dir(database)? {
         let path = entry?.path();
         let name = path.file_name().unwrap_or_default().to_string_lossy();
@@ -252,7 +252,12 @@ mod tests {
                 assert!(refusal.as_ref().is_err_and(StoreError::is_damage), "{name}: {refusal:?}");
                 assert!(store.records().is_err(), "{name}: the second start");
                 // RocksDB takes zeros to the end of its log for the end, and tidies up.
-                assert!(name == "zeros" || fs::read(store.log()).unwrap() == log, "{name}");
+                let is_kept = |(now, was): (&u8, &u8)| {
+                    now == was || (*now == UNKNOWN_TYPE && [5, 131].contains(was))
+                };
+                let after = fs::read(store.log()).unwrap();
+                let is_same = after.len() == log.len() && after.iter().zip(&log).all(is_kept);
+                assert!(name == "zeros" || is_same, "{name}");
             }
         }
     }
