@@ -30,13 +30,17 @@ fn address(AmqpListener { listener, .. }: &AmqpListener, config: &Config, host: 
     let url = |host: &str| format!("{scheme}://{}", host_and_port(host, listener.port));
     match (&config.replica, bound) {
         (None, _) => url(bound.unwrap_or(host)),
-        (Some(_), Some(bound)) => format!("failover:({})", url(bound)),
-        (Some(replica), None) => format!(
-            "failover:({})",
-            Vec::from_iter(replica.instances.values().map(|instance| url(&instance.host)))
-                .join(",")
-        ),
+        (Some(_), Some(bound)) => failover_url(&[url(bound)]),
+        (Some(replica), None) => failover_url(&Vec::from_iter(
+            replica.instances.values().map(|instance| url(&instance.host)),
+        )),
     }
+}
+
+/// Without the time-out, Qpid JMS waits for ever if it loses a new connection while it restores a
+/// transacted session there.
+fn failover_url(urls: &[String]) -> String {
+    format!("failover:({})?jms.requestTimeout=60000", urls.join(","))
 }
 
 fn entry(name: &api::Name) -> String {

@@ -20,6 +20,7 @@ import java.util.Set;
 import java.util.concurrent.BlockingQueue;
 import java.util.concurrent.Future;
 import java.util.concurrent.FutureTask;
+import javax.jms.Connection;
 import javax.jms.JMSException;
 import javax.jms.Message;
 import javax.jms.MessageConsumer;
@@ -33,6 +34,9 @@ import org.junit.jupiter.api.Test;
 
 /** Qpid's failover transport, while the instances of a replicated router are killed. */
 class FailoverTest extends JmsFixture {
+    /** The body of the AMQP message that begins a transaction. */
+    private static final String DECLARE = "\0Sw\0S1E";
+
     private final ReplicatedRouter replicated = new ReplicatedRouter();
 
     @BeforeAll
@@ -116,6 +120,22 @@ class FailoverTest extends JmsFixture {
         List<String> moved = drain(failoverSession(Session.AUTO_ACKNOWLEDGE).createConsumer(target));
         moved.sort(Comparator.comparing(Integer::valueOf));
         assertEquals(numbers(0, 300), moved);
+    }
+
+    @Test
+    void aClientWithARequestTimeoutGoesOnWhenItIsCutOffAgainWhileItRestoresATransaction() throws Exception {
+        Queue queue = queue();
+        Relay first = closeLater(new Relay(router));
+        Relay second = closeLater(new Relay(router).cuttingAt(DECLARE));
+        String url = "failover:(%s,%s,%s)?jms.requestTimeout=3000".formatted(first.url(), second.url(), router.url());
+        Connection connection = connectTo(url, null);
+        connection.createSession(Session.SESSION_TRANSACTED);
+        BlockingQueue<String> heard = listen(connection.createSession().createConsumer(queue));
+
+        first.close();
+        Await.until("the second connection was cut", second::isCut);
+        publish(queue, "after");
+        Await.until("the client had the message", () -> heard.contains("after"));
     }
 
     @Test

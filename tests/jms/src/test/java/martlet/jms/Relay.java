@@ -1,5 +1,7 @@
 package martlet.jms;
 
+import static java.nio.charset.StandardCharsets.ISO_8859_1;
+
 import java.io.IOException;
 import java.net.InetAddress;
 import java.net.ServerSocket;
@@ -13,6 +15,7 @@ final class Relay implements AutoCloseable {
     private final ServerSocket listener;
     private final Socket toRouter;
     private volatile boolean isMuted;
+    private volatile String lastRequest;
 
     Relay(Router router) throws IOException {
         URI target = URI.create(router.url());
@@ -20,10 +23,22 @@ final class Relay implements AutoCloseable {
         toRouter = new Socket(target.getHost(), target.getPort());
         inBackground(() -> {
             try (Socket toClient = listener.accept()) {
-                inBackground(() -> toClient.getInputStream().transferTo(toRouter.getOutputStream()));
+                inBackground(() -> passRequests(toClient));
                 return passAnswers(toClient);
             }
         });
+    }
+
+    private long passRequests(Socket toClient) throws IOException {
+        byte[] buffer = new byte[8192];
+        long passed = 0;
+        for (int count; (count = toClient.getInputStream().read(buffer)) >= 0; passed += count) {
+            if (lastRequest != null && new String(buffer, 0, count, ISO_8859_1).contains(lastRequest)) {
+                close();
+            }
+            toRouter.getOutputStream().write(buffer, 0, count);
+        }
+        return passed;
     }
 
     private long passAnswers(Socket toClient) throws IOException {
@@ -41,6 +56,16 @@ final class Relay implements AutoCloseable {
     /** From now on the router still hears the client, and the client hears nothing. */
     void mute() {
         isMuted = true;
+    }
+
+    /** Cuts the connection when the client sends these bytes, which are given as ISO 8859-1. */
+    Relay cuttingAt(String request) {
+        lastRequest = request;
+        return this;
+    }
+
+    boolean isCut() {
+        return toRouter.isClosed();
     }
 
     /** The work ends with an exception when its socket is closed, which is of no interest. */

@@ -34,10 +34,13 @@ final class ReplicatedRouter implements AutoCloseable {
         return this;
     }
 
-    /** Qpid JMS tries the instances in this order, and reconnects by itself. */
+    /**
+     * Qpid JMS tries the instances in this order, and reconnects by itself. Without the time-out it
+     * waits for ever if an instance dies just as the client restores a transaction there.
+     */
     static String failoverUrl(List<Router> instances) {
         return instances.stream().map(Router::url).collect(Collectors.joining(",", "failover:(", ")"))
-                + "?failover.maxReconnectDelay=100";
+                + "?failover.maxReconnectDelay=100&jms.requestTimeout=30000";
     }
 
     String url() {
