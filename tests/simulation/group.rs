@@ -213,17 +213,19 @@ impl RaftGroup {
         if random.random_bool(0.2) {
             self.act_as_operator();
         }
-        for _ in 0..TICKS_PER_STEP {
-            self.instances
-                .iter_mut()
-                .filter_map(Instance::unpaused_node)
-                .for_each(|node| node.tick(now));
-            for _ in 0..ROUNDS_PER_TICK {
-                self.round += 1;
-                (0..self.instances.len()).for_each(|index| self.run(index, phase, random));
-                self.deliver();
-            }
+        for _ in 0..TICKS_PER_STEP * ROUNDS_PER_TICK {
+            self.run_round(phase, now, random);
         }
+    }
+
+    fn run_round(&mut self, phase: Phase, now: Millis, random: &mut StdRng) {
+        if self.round.is_multiple_of(ROUNDS_PER_TICK.into()) {
+            let nodes = self.instances.iter_mut().filter_map(Instance::unpaused_node);
+            nodes.for_each(|node| node.tick(now));
+        }
+        self.round += 1;
+        (0..self.instances.len()).for_each(|index| self.run(index, phase, random));
+        self.deliver();
     }
 
     /// Gives one instance a round: it proposes, uses its disk, and sends its output.
@@ -340,4 +342,38 @@ fn offer_snapshot(node: &mut Node, chunks: Vec<SnapshotChunk>) -> Option<()> {
         chunks.into_iter().try_fold(None, |_, chunk| staging.add(&*engine, chunk).ok())?;
     node.offer_snapshot(&first, applied?);
     Some(())
+}
+
+#[test]
+fn a_removed_instance_votes_for_those_that_do_not_know_of_its_removal() {
+    let (random, now) = (&mut rand::SeedableRng::seed_from_u64(1), Millis::default());
+    let mut group = RaftGroup::new("router", 4, random);
+    let converge = |group: &mut RaftGroup, random: &mut StdRng| {
+        (0..400).any(|_| {
+            group.step(Phase::Calm, now, random);
+            group.has_converged()
+        })
+    };
+    assert!(converge(&mut group, random));
+    let leader = *group.leaders.values().last().unwrap();
+    let removed = (leader + 1) % 4;
+    let is_voter =
+        |group: &RaftGroup, index: usize| group.instances[index].node.as_ref().unwrap().is_voter();
+
+    group.wanted.remove(&removed);
+    group.act_as_operator();
+    let has_committed = (0..100).any(|_| {
+        group.run_round(Phase::Calm, now, random);
+        let instances = group.leader().unwrap().view().instances;
+        instances.iter().filter(|instance| instance.state != InstanceState::NotAdded).count() == 3
+    });
+    assert!(has_committed);
+    // Only the removed instance hears of the commit, and then the leader's disk is lost.
+    group.cut.extend((0..4).filter(|other| *other != removed).map(|other| (leader, other)));
+    group.run_round(Phase::Calm, now, random);
+    assert!(!is_voter(&group, removed));
+    group.instances[leader].wipe();
+    group.heal();
+
+    assert!(converge(&mut group, random));
 }

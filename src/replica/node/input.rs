@@ -98,6 +98,9 @@ impl Node {
         };
         self.discovery.note_sign_of_life(header.from);
         let kind = message.get_msg_type();
+        if self.is_removed() {
+            return self.vote_though_removed(&header, message);
+        }
         if !self.accepts_from(&header, message.to)
             || matches!(kind, MessageType::MsgSnapshot | MessageType::MsgPropose)
         {
@@ -126,6 +129,26 @@ impl Node {
             self.compact(header.compacted);
         }
         self.process_ready();
+    }
+
+    /// Voters that have not learned of this member's removal still count it, and may need its vote
+    /// to elect the leader that will tell them. So it answers those requests, and nothing else.
+    ///
+    /// A group that has been forced on without it has a new epoch. The old one gets no vote.
+    fn vote_though_removed(&mut self, header: &PeerHeader, message: Message) {
+        use MessageType::{MsgRequestPreVote, MsgRequestVote};
+        let newest = self.newest_membership();
+        if matches!(message.get_msg_type(), MsgRequestPreVote | MsgRequestVote)
+            && message.to == self.id()
+            && (header.lineage, header.epoch) == (newest.lineage, newest.epoch)
+            && self.membership.epoch == newest.epoch
+            && !self.is_installing
+        {
+            // It gets no ticks, and would believe in its last leader for ever.
+            self.raw.raft.election_elapsed = ELECTION_TICKS;
+            let _ = self.raw.step(message);
+            self.process_ready();
+        }
     }
 
     fn receive_presence(&mut self, name: &str, id: u64, presence: Presence) {
