@@ -18,6 +18,7 @@ pub mod broker;
 pub mod cli;
 #[cfg_attr(not(internal_docs), doc(hidden))]
 pub mod config;
+mod external_login;
 mod memory;
 #[cfg_attr(not(internal_docs), doc(hidden))]
 pub mod message;
@@ -35,6 +36,7 @@ pub mod router;
 #[cfg_attr(not(internal_docs), doc(hidden))]
 pub mod selector;
 mod signal;
+mod signing_keys;
 #[cfg_attr(not(internal_docs), doc(hidden))]
 pub mod store;
 mod tasks;

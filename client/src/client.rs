@@ -43,6 +43,13 @@ impl Client {
         self
     }
 
+    /// Logs in with a JSON Web Token, in place of a user and a password. The router ends the
+    /// client's streams when the token expires, so make a new client with a new token before then.
+    pub fn token(mut self, token: &str) -> Self {
+        self.connector.login = Login::bearer(token);
+        self
+    }
+
     /// Connects with TLS.
     pub fn tls(mut self, tls: Tls) -> Self {
         self.connector.tls = Some(tls);

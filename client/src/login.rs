@@ -38,13 +38,21 @@ impl fmt::Debug for Tls {
     }
 }
 
-/// Adds the `authorization` header to each call, if the client has a user.
+/// Adds the `authorization` header to each call, if the client has a user or a token.
 #[derive(Clone, Debug, Default)]
 pub struct Login(Option<AsciiMetadataValue>);
 
 impl Login {
     pub fn new(user: &str, password: &str) -> Self {
-        let header = format!("Basic {}", BASE64_STANDARD.encode(format!("{user}:{password}")));
+        Self::with_header(format!("Basic {}", BASE64_STANDARD.encode(format!("{user}:{password}"))))
+    }
+
+    pub fn bearer(token: &str) -> Self {
+        // Text that is no token must be refused by the router, and not leave the client anonymous.
+        Self::with_header(format!("Bearer {}", token.trim().escape_default()))
+    }
+
+    fn with_header(header: String) -> Self {
         let mut header: Option<AsciiMetadataValue> = header.parse().ok();
         header.iter_mut().for_each(|header| header.set_sensitive(true));
         Self(header)

@@ -21,7 +21,7 @@ services:
     network_mode: none
     entrypoint: [sh, -ec]
     command:
-      - test -e /secrets/admin.env || martlet init /secrets east=east west=west north=north;
+      - test -e /secrets/admin.env || martlet init /secrets --shared-passwords east=east west=west north=north;
         chown -R martlet:martlet /secrets
     volumes:
       - network-secrets:/secrets

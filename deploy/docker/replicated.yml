@@ -21,7 +21,7 @@ services:
     network_mode: none
     entrypoint: [sh, -ec]
     command:
-      - test -e /secrets/admin.env || martlet init /secrets --hub core core=core-0,core-1,core-2 edge1=edge1 edge2=edge2;
+      - test -e /secrets/admin.env || martlet init /secrets --shared-passwords --hub core core=core-0,core-1,core-2 edge1=edge1 edge2=edge2;
         chown -R martlet:martlet /secrets
     volumes:
       - replicated-secrets:/secrets

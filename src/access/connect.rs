@@ -1,7 +1,6 @@
 //! Whether a user may be connected at all. Every decision on a topic or a queue starts with this.
 
-use super::authority::Entity;
-use super::identity::Identity;
+use super::identity::{Identity, UserSource};
 use super::profile::Profile;
 use super::rights::{ObjectType, Rights};
 use super::rules::Rules;
@@ -36,13 +35,19 @@ impl Rules {
         let (user, name) = (auth.users.get(subject.user), excerpt(subject.user));
         let lacks_authority = || {
             let profile = Profile::of_router();
-            let rights =
-                self.accumulated(ObjectType::ROUTER, profile.as_str(), &Entity::user(subject.user));
+            let rights = self.rights_of(&subject, ObjectType::ROUTER, profile.as_str());
             !rights.has_any(Rights::CONNECT)
         };
+        let source = identity.external.as_ref().map(|user| user.source);
         let obstacle = match user {
             _ if subject.user == ANONYMOUS && !auth.allow_anonymous => "allow-anonymous is false",
-            None if subject.user != ANONYMOUS => "there is no such user",
+            _ if source == Some(UserSource::Token) && auth.token_issuers.is_empty() => {
+                "tokens are no longer taken"
+            }
+            _ if source == Some(UserSource::Ldap) && auth.ldap.is_none() => {
+                "LDAP is no longer used"
+            }
+            None if subject.user != ANONYMOUS && source.is_none() => "there is no such user",
             Some(user)
                 if host_check == HostCheck::Required && !user.hosts.admits(identity.address) =>
             {

@@ -42,7 +42,7 @@ mod warnings;
 pub use action::{Action, Durability, PolicyAction, Target};
 pub use authority::{Authority, Entity};
 pub use catalog::{Catalog, CatalogError, Denial};
-pub use identity::{ConnectionNumber, Identity, IdentityRecord};
+pub use identity::{ConnectionNumber, ExternalUser, Identity, IdentityRecord, UserSource};
 pub use object::{TopicObject, TopicObjectError};
 pub use profile::Profile;
 pub use record::CatalogRecord;

@@ -1,7 +1,6 @@
 //! The decision for named queues: SwiftMQ's queue grants, and IBM's put, get and browse.
 
 use super::action::{Action, Target};
-use super::authority::Entity;
 use super::identity::Identity;
 use super::rights::{ObjectType, Rights};
 use super::rules::Rules;
@@ -63,8 +62,7 @@ impl Rules {
             Rights::GET => grant.receive,
             _ => grant.browse,
         });
-        let authorities =
-            || self.accumulated(ObjectType::QUEUE, queue, &Entity::user(subject.user));
+        let authorities = || self.rights_of(&subject, ObjectType::QUEUE, queue);
         !self.are_enforced()
             || (auth.password_check_only && queue != DEAD_LETTER_QUEUE)
             || is_granted

@@ -11,7 +11,7 @@ use super::policy_index::PolicyIndex;
 use super::resolved::ResolvedAttributes;
 use super::rights::{ObjectType, Rights};
 use super::subject::Subject;
-use crate::config::{ADMINISTRATORS, Config, PUBLIC, TopicGrant, TopicPolicy};
+use crate::config::{ADMINISTRATORS, ANONYMOUS, Config, PUBLIC, Role, TopicGrant, TopicPolicy};
 use crate::topic::{Pattern, Topic, Trie};
 
 static ONLY_PUBLIC: LazyLock<[String; 1]> = LazyLock::new(|| [PUBLIC.into()]);
@@ -96,7 +96,15 @@ impl Rules {
     pub(super) fn subject<'a>(&'a self, identity: &'a Identity) -> Subject<'a> {
         let trusts_claimed_user = !self.are_enforced() && !identity.user.is_empty();
         let user = if trusts_claimed_user { &identity.user } else { identity.effective_user() };
-        Subject { identity, user, groups: self.groups_of(user) }
+        let groups =
+            identity.external.as_ref().map_or_else(|| self.groups_of(user), |own| &own.groups);
+        Subject { identity, user, groups }
+    }
+
+    /// What a user who has logged in may do through the admin API.
+    pub fn role(&self, identity: &Identity) -> Option<Role> {
+        let subject = self.subject(identity);
+        Role::of(subject.groups).filter(|_| identity.authenticated && subject.user != ANONYMOUS)
     }
 
     fn groups_of(&self, user: &str) -> &[String] {
@@ -124,6 +132,26 @@ impl Rules {
         } else {
             self.groups_of(&entity.name)
         };
+        self.accumulated_with(object_type, object, entity, groups)
+    }
+
+    /// As [`Self::accumulated`] for a client, whose groups may not be from the file.
+    pub(super) fn rights_of(
+        &self,
+        subject: &Subject<'_>,
+        object_type: ObjectType,
+        object: &str,
+    ) -> Rights {
+        self.accumulated_with(object_type, object, &Entity::user(subject.user), subject.groups)
+    }
+
+    fn accumulated_with(
+        &self,
+        object_type: ObjectType,
+        object: &str,
+        entity: &Entity,
+        groups: &[String],
+    ) -> Rights {
         if groups.iter().any(|group| ADMINISTRATORS.contains(&group.as_str())) {
             return object_type.all_rights();
         }

@@ -6,8 +6,9 @@
 //!
 //! | Module | Routes under `/api/v1` |
 //! |---|---|
-//! | `status`, `clients` | `/status`, `/clients` |
-//! | `reload`, `export`, `backup` | `/reload`, `/config`, `/backup` |
+//! | `status`, `history`, `clients` | `/status`, `/summary`; `/history`; `/clients` |
+//! | `fleet`, `audit` | `/fleet`, `/scrape-targets`; `/audit`, `/whoami` |
+//! | `reload`, `tls_files`, `export`, `backup` | `/reload`, `/tls`, `/config`, `/backup` |
 //! | `topics`, `directory` | `/topics`, `/tree`; `/names`, `/jndi` |
 //! | `trace`, `messages` | `/trace`; `/messages`, `/watch` |
 //! | `scheduled`, `xa` | `/scheduled`, `/xa` |
@@ -19,7 +20,8 @@
 //! | Module | Job |
 //! |---|---|
 //! | `metrics`, `health`, `console`, `compat::amlen` | `/metrics`, the probes, `/`, and `/ima` |
-//! | `guard` | Checks the origin and the login of every request but a probe |
+//! | `remote` | `/routers/NAME/...`: requests to and from other routers |
+//! | `guard` | Checks the origin, the login and the role of every request but a probe |
 //! | `settings` | The configuration file, which outlasts a broker |
 //! | `handles` | Narrow views of the broker that many parts hold |
 //! | [`api`] | The JSON types, and the HTTP machinery that all routes share |
@@ -32,10 +34,12 @@
 //! 3. Add a `routes.add(...)` to the function `routes` at the end of that part's file. That also
 //!    puts the route behind the login and into the OpenAPI document. `topics/mod.rs` is a short
 //!    example.
-//! 4. Only for a new part: build it in [`Admin::start`], and mount it in `Admin::router`.
+//! 4. Give it a row in `api/roles.rs`, which says who may use it and whether it is audited.
+//! 5. Only for a new part: build it in [`Admin::start`], and mount it in `Admin::routes`.
 
 mod access;
 pub mod api;
+mod audit;
 mod backup;
 mod clients;
 mod cluster;
@@ -44,19 +48,23 @@ mod console;
 mod directory;
 mod durables;
 mod export;
+mod fleet;
 mod guard;
 mod handles;
 mod health;
+mod history;
 mod instances;
 mod messages;
 mod metrics;
 mod queues;
 mod reload;
+mod remote;
 mod routers;
 mod scheduled;
 mod scheduler;
 mod settings;
 mod status;
+mod tls_files;
 mod topics;
 mod trace;
 mod xa;
@@ -70,7 +78,6 @@ use axum::{Router, middleware};
 
 pub use backup::BACKUP_BYTES;
 pub use compat::ibm::mqsc;
-pub use guard::SCRAPERS;
 pub use health::{is_probe, serve_as_instance};
 pub use queues::files::EXPORT_MESSAGES;
 pub use settings::Settings;
@@ -78,11 +85,13 @@ pub use settings::Settings;
 use crate::broker::Broker;
 use crate::network::Links;
 use crate::replica::Instance;
+use crate::store::StoreError;
 use crate::tasks::Tasks;
 use crate::transport::listen::Incoming;
 use access::AccessAdmin;
 use access::explain::Explainer;
 use api::{AdminError, RestApi};
+use audit::{AuditAdmin, AuditTrail, Record};
 use backup::Backups;
 use clients::ClientList;
 use cluster::ClusterAdmin;
@@ -92,8 +101,10 @@ use compat::ibm::racf::{self, RacfImporter};
 use directory::NameDirectory;
 use durables::DurableAdmin;
 use export::ConfigExporter;
+use fleet::Fleet;
 use guard::{Caller, Guard, HttpListener};
 use handles::{CatalogEditor, CommitWaiter, Current, QueueDeleter};
+use history::History;
 use instances::InstanceAdmin;
 use messages::MessageAdmin;
 use metrics::Metrics;
@@ -102,10 +113,12 @@ use queues::files::FileAdmin;
 use queues::operations::Operations;
 use queues::{QueueAdmin, QueueList};
 use reload::Reloader;
+use remote::{RemoteClient, RemoteServer};
 use routers::RouterAdmin;
 use scheduled::ScheduledAdmin;
 use scheduler::Scheduler;
 use status::{Limits, StatusReporter, Warnings};
+use tls_files::TlsInstaller;
 use topics::TopicAdmin;
 use topics::tree::TreeBrowser;
 use trace::Tracer;
@@ -116,6 +129,11 @@ const MAX_REQUEST_BYTES: usize = 1 << 20;
 /// The parts that administer one broker. They last as long as that broker serves.
 pub struct Admin {
     guard: Arc<Guard>,
+    audit: Arc<AuditAdmin>,
+    remote: Arc<RemoteClient>,
+    fleet: Arc<Fleet>,
+    history: Arc<History>,
+    installer: Arc<TlsInstaller>,
     metrics: Arc<Metrics>,
     reloader: Arc<Reloader>,
     exporter: Arc<ConfigExporter>,
@@ -146,20 +164,26 @@ pub struct Admin {
 }
 
 impl Admin {
-    /// Makes the parts, and starts the scheduler. `instance` is `None` for a single router.
+    /// Makes the parts, and starts their tasks. `instance` is `None` for a single router.
     pub fn start(
         broker: Arc<Broker>,
         links: Arc<Links>,
         settings: Arc<Settings>,
         instance: Option<Arc<Instance>>,
         tasks: &Tasks,
-    ) -> Self {
+    ) -> Result<Self, StoreError> {
         let (store, span) = (broker.store(), tasks.span());
         let current = Current::new(broker.clone());
         let commits = CommitWaiter::new(store.clone());
         let catalog = CatalogEditor::new(broker.clone(), commits.clone(), span.clone());
 
         // The parts that other parts use.
+        let trail = Arc::new(AuditTrail::recover(store.clone(), span.clone())?);
+        let remote = Arc::new(RemoteClient {
+            current: current.clone(),
+            links: links.clone(),
+            tasks: tasks.clone(),
+        });
         let clients = Arc::new(ClientList {
             connections: broker.connections.clone(),
             queues: broker.queues.clone(),
@@ -204,6 +228,7 @@ impl Admin {
             subscriptions: broker.subscriptions.clone(),
             backlogs: broker.backlogs.clone(),
             backups: backups.clone(),
+            audit: trail.clone(),
             commits: commits.clone(),
             tasks: tasks.clone(),
             failures: Default::default(),
@@ -257,23 +282,47 @@ impl Admin {
             started: Instant::now(),
         });
 
-        tasks.spawn(scheduler.clone().run());
-        Self {
+        let metrics = Arc::new(Metrics {
+            status: status.clone(),
+            clients: clients.clone(),
+            sync_times: instance
+                .as_ref()
+                .map_or(&store.journal().sync_times, |own| &own.sync_times)
+                .clone(),
+            publication_times: store.journal().publication_times.clone(),
+        });
+        let reloader = Arc::new(Reloader {
+            settings,
+            broker: broker.clone(),
+            links: links.clone(),
+            instance,
+            warnings,
+            commits: commits.clone(),
+            span: span.clone(),
+        });
+
+        let admin = Self {
             guard: Arc::new(Guard {
                 current: current.clone(),
                 logins: broker.logins.clone(),
-                span: span.clone(),
-            }),
-            metrics: Arc::new(Metrics { status: status.clone(), clients: clients.clone() }),
-            reloader: Arc::new(Reloader {
-                settings,
-                broker: broker.clone(),
-                links: links.clone(),
-                instance,
-                warnings,
+                audit: trail.clone(),
                 commits: commits.clone(),
                 span: span.clone(),
             }),
+            audit: Arc::new(AuditAdmin {
+                current: current.clone(),
+                trail,
+                commits: commits.clone(),
+            }),
+            fleet: Arc::new(Fleet::new(status.clone(), routers.clone(), remote.clone())),
+            remote,
+            history: Arc::new(History::of(&broker)),
+            installer: Arc::new(TlsInstaller {
+                reloader: reloader.clone(),
+                turn: Default::default(),
+            }),
+            metrics,
+            reloader,
             exporter: Arc::new(ConfigExporter {
                 current: current.clone(),
                 topics: broker.topics.clone(),
@@ -345,13 +394,34 @@ impl Admin {
             instances,
             scheduler,
             probes: health::router(store.clone(), broker.logins.clone(), tasks.clone()),
-        }
+        };
+        admin.spawn_tasks(tasks);
+        Ok(admin)
     }
 
-    /// Every route of an admin listener. All but the probes are behind the guard.
-    fn router(&self) -> Router {
+    fn spawn_tasks(&self, tasks: &Tasks) {
+        tasks.spawn(self.scheduler.clone().run());
+        tasks.spawn(self.history.clone().run());
+        let server = RemoteServer {
+            current: self.guard.current.clone(),
+            audit: self.audit.trail.clone(),
+            routes: self.behind_roles(self.routes().merge(self.probes.clone())),
+        };
+        tasks.spawn(Arc::new(server).run(self.remote.links.clone(), tasks.clone()));
+    }
+
+    fn behind_roles(&self, routes: Router) -> Router {
+        routes.layer(middleware::from_fn_with_state(self.guard.clone(), guard::authorize))
+    }
+
+    /// The routes that this router serves itself, other than the probes, with no guard yet.
+    fn routes(&self) -> Router {
         let rest_api = RestApi::default()
             .mount(&self.status, status::routes)
+            .mount(&self.history, history::routes)
+            .mount(&self.fleet, fleet::routes)
+            .mount(&self.audit, audit::routes)
+            .mount(&self.installer, tls_files::routes)
             .mount(&self.clients, clients::routes)
             .mount(&self.reloader, reload::routes)
             .mount(&self.exporter, export::routes)
@@ -387,6 +457,14 @@ impl Admin {
             .merge(console::router())
             .fallback(no_such_route)
             .layer(DefaultBodyLimit::max(MAX_REQUEST_BYTES))
+    }
+
+    /// Every route of an admin listener. All but the probes are behind the guard.
+    fn router(&self) -> Router {
+        let routes = self.routes();
+        let forwarding =
+            remote::router(self.remote.clone(), routes.clone().merge(self.probes.clone()));
+        self.behind_roles(routes.merge(forwarding))
             .layer(middleware::from_fn_with_state(self.guard.clone(), guard::authenticate))
             .merge(self.probes.clone())
     }
@@ -401,6 +479,7 @@ impl Admin {
 
     /// Applies the configuration file again, on this instance only. The log says how that went.
     pub async fn reload(&self) {
-        let _ = self.reloader.reload().await;
+        let record = Record::new("signal", "reload".into());
+        let _ = self.audit.trail.record(record, self.reloader.reload()).await;
     }
 }

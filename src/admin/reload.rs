@@ -49,7 +49,7 @@ impl Reloader {
 
     /// Also asks the other instances to reload. Each reads its own file, and the status shows any
     /// whose settings then differ from the leader's.
-    async fn reload_everywhere(&self) -> Result<api::Reloaded, AdminError> {
+    pub async fn reload_everywhere(&self) -> Result<api::Reloaded, AdminError> {
         self.reload()
             .await
             .inspect(|_| self.instance.iter().for_each(|instance| instance.ask_others_to_reload()))

@@ -38,9 +38,14 @@ impl RouterAdmin {
     /// Every other router that is reachable, that is remembered, or that a lane leads to.
     pub fn list(&self) -> Vec<api::Router> {
         let now = Millis::now();
-        let (routes, outages, deposits) = {
+        let (routes, outages, reachable_since, deposits) = {
             let mut network = self.links.network();
-            (network.routes().clone(), network.outages(now).clone(), network.deposits().clone())
+            (
+                network.routes().clone(),
+                network.outages(now).clone(),
+                network.reachable_since().clone(),
+                network.deposits().clone(),
+            )
         };
         let mut known: BTreeMap<RouterName, KnownRouter> = BTreeMap::new();
         for (name, view) in self.remote.all() {
@@ -66,8 +71,13 @@ impl RouterAdmin {
                         keep_on_unsubscribe: state.keep_on_unsubscribe,
                         suspended: state.suspended,
                     });
-                let since_ms = outages.get(&name).map(|since| since.0);
+                let since_ms = outages.get(&name).map(|outage| outage.since.0);
                 api::Router {
+                    last_route: outages
+                        .get(&name)
+                        .map(|own| own.last_route.clone())
+                        .unwrap_or_default(),
+                    reachable_since_ms: reachable_since.get(&name).map(|since| since.0),
                     unreachable_since_ms: since_ms,
                     unreachable_for_ms: since_ms.map(|since_ms| now.0.saturating_sub(since_ms)),
                     route: routes

@@ -5,12 +5,12 @@ use std::ops::ControlFlow;
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::Json;
 use axum::http::StatusCode;
+use axum::{Extension, Json};
 use tokio::task::block_in_place;
 use tracing::Span;
 
-use super::api::{self, AdminError, JsonBody, Operation, Part, QueryString, Routes};
+use super::api::{self, AdminError, JsonBody, Operation, Part, QueryString, Requester, Routes};
 use super::handles::{CommitWaiter, Current};
 use super::queues::preview_message;
 use crate::broker::{Pipeline, ScheduledFilter, ScheduledMessage};
@@ -158,8 +158,12 @@ pub fn routes(routes: &mut Routes<ScheduledAdmin>) {
         Operation::get("/scheduled", "The messages that wait for their delivery time")
             .query::<api::ScheduledSearch>()
             .gives::<api::ScheduledPage>(),
-        async |scheduled: Part<ScheduledAdmin>, query: QueryString<api::ScheduledSearch>| {
-            block_in_place(|| scheduled.list(&query?.0)).map(Json)
+        async |scheduled: Part<ScheduledAdmin>,
+               who: Extension<Requester>,
+               query: QueryString<api::ScheduledSearch>| {
+            let mut page = block_in_place(|| scheduled.list(&query?.0))?;
+            page.messages.iter_mut().for_each(|own| who.withhold_body(&mut own.message));
+            Ok::<_, AdminError>(Json(page))
         },
     );
     routes.add(

@@ -64,6 +64,7 @@ impl Upkeep {
         let queues = &pipeline.routes.queues;
         let store = &queues.context().store;
         queues.run_timers(now);
+        self.clients.connections.disconnect_expired(now.wall);
         pipeline.accepted_ids.note_time(now, &queues.context().alarm);
         if !store.journal().is_committed(state.last_change) {
             return Ok(true);

@@ -40,7 +40,9 @@ impl Connection {
         let id = self.client_id.as_deref().unwrap_or(default_id);
         let login = &self.login;
         let mut client = Client::new(self.server.iter().map(|server| server.trim())).client_id(id);
-        if let Some((user, password)) = login.user_and_password() {
+        if let Some(token) = login.token() {
+            client = client.token(token);
+        } else if let Some((user, password)) = login.user_and_password() {
             client = client.user(user, password);
         }
         if !login.uses_tls() {

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use super::outcome::Outcome;
 
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 #[command(next_help_heading = "Login")]
 pub struct Login {
     /// The user to log in as
@@ -19,6 +19,9 @@ pub struct Login {
         allow_hyphen_values = true
     )]
     password: Option<String>,
+    /// A JSON Web Token, which takes the place of the user and the password
+    #[arg(long, global = true, env = "MARTLET_TOKEN", hide_env_values = true, value_name = "JWT")]
+    token: Option<String>,
     /// Use TLS, and trust the authorities that the system trusts
     #[arg(long, global = true, env = "MARTLET_TLS", value_parser = clap::builder::FalseyValueParser::new())]
     tls: bool,
@@ -53,6 +56,10 @@ pub fn read(path: &Path) -> Outcome<Vec<u8>> {
 impl Login {
     pub fn user_and_password(&self) -> Option<(&str, &str)> {
         Some((self.user.as_deref()?, self.password.as_deref().unwrap_or_default()))
+    }
+
+    pub fn token(&self) -> Option<&str> {
+        self.token.as_deref().map(str::trim).filter(|token| !token.is_empty())
     }
 
     pub fn uses_tls(&self) -> bool {

@@ -1,6 +1,6 @@
 //! The `martlet` command. Data goes to standard output, and everything else to standard error.
 //!
-//! This file parses the command line and calls one module per command: `run`, `init`, `check`,
+//! This file parses the command line and calls one module per command: `run`, `network`, `check`,
 //! `publish`, `subscribe`, `bench`, `passwd` and `restore`. `admin` has the commands that use a
 //! router's admin API. The other modules hold what several commands share.
 //!
@@ -10,11 +10,11 @@ mod admin;
 mod bench;
 mod check;
 mod connection;
-mod init;
 mod input;
 mod log;
 mod login;
 mod moment;
+mod network;
 mod outcome;
 mod passwd;
 mod progress;
@@ -26,6 +26,7 @@ mod signals;
 mod subscribe;
 
 use std::io::Write;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Duration;
 
@@ -46,7 +47,10 @@ enum Command {
     /// Run a router for each configuration file
     Run(run::Args),
     /// Write the configurations, secrets and certificates for a network of routers
-    Init(init::Args),
+    Init(network::init::Args),
+    /// Add a router to what init wrote, renew certificates, or remove a router
+    #[command(subcommand)]
+    Network(network::Command),
     /// Validate configuration files, and several as one network, without binding or storing anything
     Check(check::Args),
     /// Publish a message, or each line of standard input
@@ -61,6 +65,11 @@ enum Command {
     Restore(restore::Args),
     /// Print a shell's completion script
     Completions { shell: clap_complete::Shell },
+    /// Write a manual page for each command into a folder
+    Manual {
+        #[arg(value_name = "DIR")]
+        folder: PathBuf,
+    },
     #[command(flatten)]
     Admin(admin::Command),
 }
@@ -101,7 +110,9 @@ fn execute(command: Command) -> Outcome {
             Command::Sub(args) => subscribe::run(args).await,
             Command::Bench(args) => bench::run(args).await,
             Command::Passwd => passwd::run(),
-            Command::Init(args) => init::run(args),
+            Command::Init(args) => network::init::run(args),
+            Command::Network(command) => network::run(command),
+            Command::Manual { folder } => write_manual(&folder),
             Command::Restore(args) => restore::run(args),
             Command::Completions { shell } => print_completions(shell),
             Command::Admin(command) => admin::run(command),
@@ -115,5 +126,11 @@ fn print_completions(shell: clap_complete::Shell) -> Outcome {
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut Cli::command(), "martlet", &mut script);
     std::io::stdout().write_all(&script)?;
+    Ok(ExitCode::SUCCESS)
+}
+
+fn write_manual(folder: &Path) -> Outcome {
+    std::fs::create_dir_all(folder)?;
+    clap_mangen::generate_to(Cli::command(), folder)?;
     Ok(ExitCode::SUCCESS)
 }

@@ -4,9 +4,12 @@ use std::collections::BTreeMap;
 
 use super::diagnostic::Location;
 use super::hosts::HostList;
+use super::ldap::LdapSettings;
 use super::reader::Reader;
+use super::role::Role;
 use super::secret::Secret;
 use super::syntax_advice;
+use super::tokens::TokenIssuer;
 use crate::names::BadName;
 use crate::passwords;
 use crate::topic::Pattern;
@@ -15,8 +18,6 @@ use crate::topic::Pattern;
 pub const ANONYMOUS: &str = "anonymous";
 /// The group that every user is in.
 pub const PUBLIC: &str = "public";
-/// The groups whose members hold every right.
-pub const ADMINISTRATORS: [&str; 2] = ["admin", "mqm"];
 /// The administrator's password in the file that SwiftMQ ships.
 const STOCK_PASSWORD: &str = "secret";
 const MAX_NAME_BYTES: usize = 1024;
@@ -48,7 +49,7 @@ pub struct User {
 
 impl User {
     pub fn is_administrator(&self) -> bool {
-        self.groups.iter().any(|group| ADMINISTRATORS.contains(&group.as_str()))
+        Role::of(&self.groups) == Some(Role::Admin)
     }
 
     fn has_stock_password(&self) -> bool {
@@ -165,6 +166,8 @@ pub struct AuthSettings {
     pub groups: BTreeMap<String, Group>,
     /// Each resource limit group's `max-connections`. It applies to each user separately.
     pub connection_limits: BTreeMap<String, Option<usize>>,
+    pub token_issuers: Vec<TokenIssuer>,
+    pub ldap: Option<LdapSettings>,
 }
 
 impl AuthSettings {
@@ -194,7 +197,21 @@ impl AuthSettings {
         let groups = swiftlet.list("groups", "group", |group, _| {
             group.parsed("name", check_entity_name).zip(Some(Group::read(group)))
         });
+        let mut ldap = None;
+        swiftlet.each("ldap", |reader| {
+            if ldap.replace(LdapSettings::read(reader)).is_some() {
+                reader.error("there can be only one");
+            }
+        });
+        let token_issuers = swiftlet.list("token-issuers", "token-issuer", TokenIssuer::read);
+        if !flag("authentication-enabled") && (ldap.is_some() || !token_issuers.is_empty()) {
+            swiftlet.warn(
+                "authentication-enabled is false, so tokens and LDAP are only for the admin API",
+            );
+        }
         Self {
+            token_issuers,
+            ldap: ldap.flatten(),
             enabled: flag("authentication-enabled"),
             password_check_only: flag("password-check-only"),
             allow_anonymous: flag("allow-anonymous"),
@@ -205,6 +222,11 @@ impl AuthSettings {
             groups: groups.into_iter().collect(),
             connection_limits,
         }
+    }
+
+    /// Whether users who are not in the file can log in.
+    pub fn has_external_users(&self) -> bool {
+        !self.token_issuers.is_empty() || self.ldap.is_some()
     }
 
     pub fn max_connections(&self, user: &str) -> Option<usize> {

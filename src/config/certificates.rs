@@ -1,10 +1,14 @@
 //! The certificates of a whole router: listing their files, and checking the names in them.
 
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+
 use super::diagnostic::{Location, Severity};
 use super::reader::ReadContext;
 use super::service::Service;
 use super::settings::Config;
-use crate::tls::TlsFiles;
+use crate::tls::{Certificate, TlsFiles};
 
 /// Checks that each certificate for links or for replication names this router or one of its
 /// instances, since peers identify it by that name.
@@ -37,6 +41,13 @@ pub fn check_router_names(config: &Config, context: &ReadContext<'_>) {
     for connector in routing.connectors.iter().filter(|connector| connector.enabled) {
         check(&connector.tls, &routing.connector_locations[&connector.name], &[]);
     }
+    let admin = &config.admin;
+    check(&admin.tls, &admin.location, &[]);
+    if !admin.remote_administrators.is_empty() && config.identity_files().is_none() {
+        let text = "remote-administration needs certificates, by which the routers prove their names; \
+                    add <tls certificate=\"...\" key=\"...\" ca=\"...\"/> to a link, or to sys$mgmt";
+        context.report(Severity::Error, &admin.location, text.into());
+    }
     // All instances share one <tls>.
     if let Some(instances) = config.replica.as_ref().map(|replica| &replica.instances)
         && let Some(first) = instances.values().next()
@@ -54,6 +65,35 @@ impl Config {
         listeners
             .chain(connectors)
             .chain(instances.map(|instance| &instance.listener.tls))
+            .chain([&self.admin.tls])
             .flatten()
+    }
+
+    /// The files by which this router and another prove their names to each other in remote
+    /// administration. They are those of `sys$mgmt`, or else the first of the links' that will do.
+    pub fn identity_files(&self) -> Option<TlsFiles> {
+        let listeners = self.routing.listeners.iter().map(|entry| &entry.listener.tls);
+        let connectors = self.routing.connectors.iter().map(|connector| &connector.tls);
+        let mut all = [&self.admin.tls].into_iter().chain(listeners).chain(connectors).flatten();
+        let files = all.find(|files| files.certificate_and_key.is_some() && files.ca.is_some())?;
+        Some(TlsFiles { certificate_optional: false, ..files.clone() })
+    }
+
+    /// The router's own certificates, and the authority of each `ca`. They can be renewed while the
+    /// router runs, so their files are read each time.
+    pub fn certificates(&self) -> Vec<Certificate> {
+        let read =
+            self.tls_files().flat_map(|files| [files.own_certificate(), files.last_authority()]);
+        let by_path = read.flatten().map(|certificate| (certificate.path.clone(), certificate));
+        BTreeMap::from_iter(by_path).into_values().collect()
+    }
+
+    /// A warning for each certificate that has expired, or soon will.
+    pub fn expiry_warnings(&self) -> Vec<String> {
+        let now = Timestamp::now();
+        self.certificates()
+            .iter()
+            .filter_map(|certificate| certificate.expiry_warning(now))
+            .collect()
     }
 }

@@ -8,7 +8,7 @@
 //! |---|---|---|
 //! | `sys$queuemanager` | `queues` | `delivery`, `composite`, `clustered`, `queue_name` |
 //! | `sys$topicmanager` | `topics` | `topic_attributes`, `policy/` |
-//! | `sys$authentication` | `auth` | `hosts`, `secret` |
+//! | `sys$authentication` | `auth` | `hosts`, `secret`, `role`, `tokens`, `ldap` |
 //! | `sys$grpc`, `sys$mqtt`, `sys$amqp` | `listener`, `mqtt`, `amqp` | `connection_templates`, `tls` |
 //! | `sys$mgmt` | `admin` | |
 //! | `sys$routing` | `routing` | |
@@ -63,7 +63,10 @@ mod hosts;
 mod jms;
 mod jndi;
 mod job;
+mod ldap;
 mod listener;
+#[cfg(test)]
+mod login_tests;
 mod mqtt;
 mod network_check;
 mod overlay;
@@ -73,6 +76,7 @@ mod queues;
 mod reader;
 mod reload;
 mod replica;
+mod role;
 mod router_names;
 mod routing;
 mod schedule;
@@ -88,6 +92,7 @@ mod syntax_advice;
 mod tests;
 mod time_expression;
 mod tls;
+mod tokens;
 mod topic_attributes;
 mod topic_matching;
 mod topics;
@@ -95,8 +100,7 @@ mod topics;
 pub use admin::AdminSettings;
 pub use amqp::{AmqpListener, AmqpSettings, AmqpTemplate};
 pub use auth::{
-    ADMINISTRATORS, ANONYMOUS, AuthSettings, PUBLIC, Password, QueueGrant, TopicGrant, User,
-    check_entity_name,
+    ANONYMOUS, AuthSettings, PUBLIC, Password, QueueGrant, TopicGrant, User, check_entity_name,
 };
 pub use clustered::ClusteredQueue;
 pub use composite::{CompositeBinding, CompositeQueue};
@@ -106,9 +110,11 @@ pub use delivery::{
     QueuePersistence, parse_milliseconds,
 };
 pub use diagnostic::{Diagnostic, Diagnostics, Location, Severity};
+pub use document::Element;
 pub use hosts::HostList;
 pub use jms::{JmsListener, JmsOptions, JmsSettings};
 pub use job::{BackupSettings, DeleteDurables, Job};
+pub use ldap::{LdapSearch, LdapSettings, LdapUrl};
 pub use listener::Listener;
 pub use mqtt::{MqttListener, MqttSettings};
 pub use network_check::check_network;
@@ -117,6 +123,7 @@ pub use queue_name::check_queue_name;
 pub use queues::{DeclaredQueue, FlowStart, QueueAttributes, QueueController, QueueSettings};
 pub use reader::Environment;
 pub use replica::{MAX_INSTANCES, ReplicaSettings, check_instance_name};
+pub use role::{ADMINISTRATORS, Role};
 pub use routing::{
     Connector, RouteFilter, RoutingListener, RoutingSettings, StaticRoute, check_cluster_name,
     check_host, host_and_port,
@@ -128,6 +135,7 @@ pub use settings::Config;
 pub use source::Source;
 pub use store::StoreSettings;
 pub use time_expression::{TimeExpression, TimeExpressionError};
+pub use tokens::{KeySource, TokenIssuer};
 pub use topic_attributes::{
     AttributeError, BASE_TOPIC, TOPIC_ATTRIBUTES, TopicAttribute, TopicAttributes,
     check_object_name,

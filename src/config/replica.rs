@@ -37,7 +37,7 @@ pub fn check_instance_name(name: &str) -> Result<String, BadName> {
 
 impl ReplicaSettings {
     pub(super) fn read(swiftlet: &Reader<'_>) -> Self {
-        let (password, tls) = (Secret::read(swiftlet, "password"), tls::of_instances(swiftlet));
+        let (password, tls) = (Secret::read(swiftlet, "password"), tls::of_both_ends(swiftlet));
         let instances = swiftlet.list("instances", "instance", |reader, _| {
             let name = reader.parsed("name", check_instance_name);
             let host = reader.parsed(reader.required("hostname"), check_host);

@@ -23,6 +23,11 @@ impl Config {
                 routers.map(|router| ("a route filter", router.as_str(), &filter.location)),
             );
         }
+        let administrators = self.admin.remote_administrators.iter();
+        named.extend(
+            administrators
+                .map(|router| ("remote-administration", router.as_str(), &self.admin.location)),
+        );
         for group in self.auth.groups.values() {
             let routers = group.queues.keys().filter_map(|name| QueueAddress::parse(name).router);
             named.extend(routers.map(|router| ("a queue grant", router, &group.location)));

@@ -12,6 +12,8 @@ use crate::names::{BadName, RouterName};
 use crate::tls::TlsFiles;
 use crate::topic::Like;
 
+/// The name of the default route filter.
+pub(super) const ANY_NEIGHBOUR: &str = "%";
 const DEFAULT_HOP_LIMIT: i64 = 3;
 const DEFAULT_RETRY_MS: i64 = 60_000;
 
@@ -141,6 +143,8 @@ pub struct RoutingSettings {
     pub connector_locations: BTreeMap<String, Location>,
     /// By the neighbour to which routes are announced.
     pub filters: BTreeMap<RouterName, RouteFilter>,
+    /// The filter named `%`, which is for each neighbour that has none of its own.
+    pub default_filter: Option<RouteFilter>,
 }
 
 impl RoutingSettings {
@@ -157,7 +161,12 @@ impl RoutingSettings {
             }
             Some(RoutingListener { listener, password })
         });
-        let filters = swiftlet.list("filters", "filter", |reader, _| {
+        let mut default_filter = None;
+        let filters = swiftlet.list("filters", "filter", |reader, name| {
+            if name == ANY_NEIGHBOUR {
+                default_filter = RouteFilter::read(reader);
+                return None;
+            }
             reader.parsed("name", RouterName::new).zip(RouteFilter::read(reader))
         });
         let (connectors, locations): (_, Vec<_>) = swiftlet
@@ -174,7 +183,13 @@ impl RoutingSettings {
             connectors,
             connector_locations: locations.into_iter().collect(),
             filters: filters.into_iter().collect(),
+            default_filter,
         }
+    }
+
+    /// The filter on the routes that are announced to a neighbour.
+    pub fn filter_for(&self, neighbour: &RouterName) -> Option<&RouteFilter> {
+        self.filters.get(neighbour).or(self.default_filter.as_ref())
     }
 
     /// The hub at which `this_router` is to store its messages for `destination`, if any.

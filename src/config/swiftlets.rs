@@ -119,6 +119,8 @@ pub fn read(
     let mut diagnostics = context.diagnostics.take();
     diagnostics.extend(config.likely_mistakes.iter().cloned());
     diagnostics.extend(config.misspelt_routers_in_file());
+    let file = Location::file(&root.location.file);
+    diagnostics.extend(config.expiry_warnings().into_iter().map(|text| file.warning(text)));
     diagnostics.extend(config.queues.undeclared_dead_letter_queues());
     diagnostics.sort_by_key(|diagnostic| (diagnostic.severity, diagnostic.location.line));
     match diagnostics.first() {

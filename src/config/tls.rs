@@ -47,8 +47,9 @@ pub fn of_connector(connector: &Reader<'_>) -> Option<TlsFiles> {
     })
 }
 
-/// Each instance both listens and dials, and shows its certificate either way.
-pub fn of_instances(swiftlet: &Reader<'_>) -> Option<TlsFiles> {
+/// For a `<tls>` with which the router both listens and dials, and shows its certificate either
+/// way: that of the instances, or that of remote administration.
+pub fn of_both_ends(swiftlet: &Reader<'_>) -> Option<TlsFiles> {
     read(swiftlet, SocketFactory::Plain, |tls, files| {
         if let Err(problem) = files.server_config().and(files.dialler_config()) {
             tls.error(problem);
@@ -72,8 +73,12 @@ fn read(
         let mut files = TlsFiles {
             certificate_and_key: certificate.zip(key),
             ca: tls.path("ca"),
+            crl: tls.path("crl"),
             certificate_optional: false,
         };
+        if files.crl.is_some() && files.ca.is_none() {
+            tls.error("crl needs the ca whose revocation lists it holds");
+        }
         complete(tls, &mut files);
         if let Some(certificate) = files.own_certificate() {
             let (now, start) = (Timestamp::now(), *certificate.valid.start());

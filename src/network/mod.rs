@@ -12,6 +12,7 @@
 //! | `driver` | Sockets, timers and the handshake |
 //! | `lanes` | Carries messages to another router, exactly once and in order |
 //! | `hubs` | Lets a hub keep the messages for a router that is away |
+//! | `tunnels` | Streams of bytes to any router, for remote administration |
 //! | `retained` | Copies retained values between routers |
 //! | `announcements` | Tells other routers what this one's subscriptions want |
 //! | `routing` | Chooses a path to each router |
@@ -33,6 +34,7 @@ mod outages;
 mod retained;
 mod routing;
 mod signal;
+mod tunnels;
 mod window;
 mod wire;
 
@@ -41,11 +43,13 @@ use std::sync::Arc;
 use std::task::{Poll, Waker};
 use std::time::Duration;
 
-pub use driver::{ConnectorProblem, ConnectorStatus, Links};
+pub use driver::{ConnectorProblem, ConnectorStatus, Links, TunnelStream};
 pub use error::LinkError;
 pub use hubs::Deposits;
 pub use ids::{LinkId, Peer, Route};
 pub use link::{Arrival, Framing, LinkStatus, Reassembly};
+pub use outages::Outage;
+pub use tunnels::TunnelError;
 
 use crate::broker::{Broker, QueueKind};
 use crate::message::{Millis, Now, Uptime};
@@ -59,6 +63,7 @@ use neighbours::Neighbours;
 use outages::Outages;
 use retained::RetainedExchange;
 use signal::{Signal, Signals};
+use tunnels::Tunnels;
 
 /// How often [`Network::tick`] must be called. Every timer counts ticks, so setting the clock or
 /// pausing the process fires no timer.
@@ -77,6 +82,7 @@ pub struct Network {
     retained: RetainedExchange,
     lane_senders: LaneSenders,
     lane_receivers: LaneReceivers,
+    tunnels: Tunnels,
     signals: Arc<Signals>,
     /// Raises [`Signal::BrokerEvents`].
     events_waker: Waker,
@@ -107,6 +113,7 @@ impl Network {
             retained: Default::default(),
             lane_senders: LaneSenders::recover(broker.clone())?,
             lane_receivers: Default::default(),
+            tunnels: Default::default(),
             broker,
             signals,
             events_waker,
@@ -125,8 +132,13 @@ impl Network {
 
     /// Since when each unreachable router has been so. An outage counts from the first call after
     /// its route was lost, so call this at every tick.
-    pub fn outages(&mut self, now: Millis) -> &BTreeMap<RouterName, Millis> {
+    pub fn outages(&mut self, now: Millis) -> &BTreeMap<RouterName, Outage> {
         self.outages.date(now)
+    }
+
+    /// Since when each reachable router has been so, as of the last call of [`Self::outages`].
+    pub fn reachable_since(&self) -> &BTreeMap<RouterName, Millis> {
+        self.outages.reachable_since()
     }
 
     /// The hubs that this router has stored messages at, by the messages' destination.
@@ -291,6 +303,9 @@ impl Network {
             (Some(routed::Kind::Demands(demands)), Some(route)) => {
                 self.broker.cluster.receive_demands(&route.peer.name, demands)
             }
+            (Some(routed::Kind::Tunnel(frame)), _) => {
+                self.tunnels.receive(return_path, frame, &mut self.neighbours)
+            }
             (Some(routed::Kind::HubQuery(query)), _) => {
                 let holdings = self.lane_senders.holdings(&return_path.peer);
                 let report =
@@ -379,7 +394,7 @@ impl Network {
             _ => None,
         }));
         for router in known.iter().filter(|router| !self.routes.contains_key(*router)) {
-            self.outages.begin(router);
+            self.outages.begin(router, &[]);
         }
         if changes.reconfigured {
             self.lane_senders.reroute_all(&self.routes, &mut self.neighbours);
@@ -416,6 +431,7 @@ impl Network {
         self.retained.tick(&self.routes, &self.broker, &mut self.neighbours);
         self.lane_senders.tick(&self.routes, &mut self.neighbours);
         self.lane_receivers.tick();
+        self.tunnels.tick(&mut self.neighbours);
         self.broker.cluster.tick();
         self.cluster_waker.wake_by_ref();
     }
@@ -429,9 +445,9 @@ impl Network {
         let chosen = routing::choose(&self.neighbours, &self.routes, settings);
         routing::advertise(&mut self.neighbours, settings);
         let before = std::mem::replace(&mut self.routes, chosen);
-        for name in before.keys().filter(|name| !self.routes.contains_key(*name)) {
+        for (name, lost) in before.iter().filter(|(name, _)| !self.routes.contains_key(*name)) {
             tracing::info!(router = %name, "route lost");
-            self.outages.begin(name);
+            self.outages.begin(name, &lost.path);
             self.announcement_sender.forget(name);
             self.announcement_receiver.forget(name, "the route to it was lost", &self.broker);
             self.lane_senders.reroute(name, &self.routes, &mut self.neighbours);
@@ -450,6 +466,7 @@ impl Network {
             self.lane_senders.reroute(name, &self.routes, &mut self.neighbours);
         }
         if before != self.routes {
+            self.tunnels.follow_routes(&self.routes, &mut self.neighbours);
             self.broker.cluster.set_routed(self.routes.keys().cloned().collect());
             self.cluster_waker.wake_by_ref();
         }
@@ -459,7 +476,7 @@ impl Network {
     /// returns `None` if nothing was kept.
     pub fn forget_router(&mut self, router: &RouterName) -> Result<Option<Ticket>, StoreError> {
         let marks: Vec<Key> = self.lane_receivers.forget(router, &self.broker)?;
-        self.outages.end(router);
+        self.outages.forget(router);
         let had_records = self.lane_senders.ways.forget(router) || !marks.is_empty();
         self.lane_senders.reroute_all(&self.routes, &mut self.neighbours);
         let was_known = self.broker.remote.forget(router).is_some();

@@ -1,5 +1,5 @@
-//! Since when each unreachable router has been so. The times are stored, so that a restart of this
-//! router does not make an outage of a week look like one of a minute.
+//! Since when each other router has been reachable, or not. Outages are stored, so that a restart
+//! of this router does not make one of a week look like one of a minute.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -15,18 +15,30 @@ struct OutageRecord {
     router: String,
     #[prost(uint64, tag = "2")]
     since_ms: u64,
+    #[prost(string, repeated, tag = "3")]
+    last_route: Vec<String>,
 }
 
 fn key(router: &RouterName) -> Key {
     Key::new(Space::Outage).text(router.as_str())
 }
 
-/// Routes are lost where the time is not at hand. So an outage is first noted, and gets its time
-/// from the next call of [`Self::date`].
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Outage {
+    pub since: Millis,
+    /// Empty if there has never been a route.
+    pub last_route: Vec<String>,
+}
+
+/// Routes are found and lost where the time is not at hand. So a change is first noted, and gets
+/// its time from the next call of [`Self::date`].
 pub struct Outages {
     store: Arc<Store>,
-    since: BTreeMap<RouterName, Millis>,
-    undated: BTreeSet<RouterName>,
+    current: BTreeMap<RouterName, Outage>,
+    /// With the last route.
+    undated: BTreeMap<RouterName, Vec<String>>,
+    reachable_since: BTreeMap<RouterName, Millis>,
+    found: BTreeSet<RouterName>,
 }
 
 impl Outages {
@@ -36,35 +48,52 @@ impl Outages {
             .inspect_err(|error| {
                 tracing::warn!("cannot read since when routers have been unreachable: {error}")
             });
-        let since = records.into_iter().flatten().filter_map(|(_, record)| {
-            Some((RouterName::new(&record.router).ok()?, Millis(record.since_ms)))
+        let current = records.into_iter().flatten().filter_map(|(_, record)| {
+            let outage = Outage { since: Millis(record.since_ms), last_route: record.last_route };
+            Some((RouterName::new(&record.router).ok()?, outage))
         });
-        Self { since: since.collect(), undated: BTreeSet::new(), store }
+        let (undated, reachable_since, found) = Default::default();
+        Self { current: current.collect(), undated, reachable_since, found, store }
     }
 
-    /// Notes that there is no route to a router. An outage that has begun already keeps its time.
-    pub fn begin(&mut self, router: &RouterName) {
-        if !self.since.contains_key(router) {
-            self.undated.insert(router.clone());
+    /// Notes that there is no route to a router. An outage that has begun already stays as it is.
+    pub fn begin(&mut self, router: &RouterName, last_route: &[RouterName]) {
+        self.found.remove(router);
+        self.reachable_since.remove(router);
+        if !self.current.contains_key(router) {
+            let names = || last_route.iter().map(RouterName::to_string).collect();
+            self.undated.entry(router.clone()).or_insert_with(names);
         }
     }
 
-    /// For a router that is reachable again, or is forgotten.
+    /// Notes that there is a route to a router.
     pub fn end(&mut self, router: &RouterName) {
+        self.forget(router);
+        self.found.insert(router.clone());
+    }
+
+    pub fn forget(&mut self, router: &RouterName) {
         self.undated.remove(router);
-        if self.since.remove(router).is_some() {
+        if self.current.remove(router).is_some() {
             self.store.journal().submit([Mutation::Delete(key(router))], Urgency::Lazy);
         }
     }
 
-    /// Gives the new outages `now` as their start, and returns the start of every outage.
-    pub fn date(&mut self, now: Millis) -> &BTreeMap<RouterName, Millis> {
-        for router in std::mem::take(&mut self.undated) {
-            let record = OutageRecord { router: router.to_string(), since_ms: now.0 };
+    /// Gives the latest changes `now` as their time, and returns every outage.
+    pub fn date(&mut self, now: Millis) -> &BTreeMap<RouterName, Outage> {
+        for (router, last_route) in std::mem::take(&mut self.undated) {
+            let record = OutageRecord { router: router.to_string(), since_ms: now.0, last_route };
             self.store.journal().submit([Mutation::put(key(&router), &record)], Urgency::Lazy);
-            self.since.insert(router, now);
+            self.current.insert(router, Outage { since: now, last_route: record.last_route });
         }
-        &self.since
+        for router in std::mem::take(&mut self.found) {
+            self.reachable_since.entry(router).or_insert(now);
+        }
+        &self.current
+    }
+
+    pub fn reachable_since(&self) -> &BTreeMap<RouterName, Millis> {
+        &self.reachable_since
     }
 }
 
@@ -78,17 +107,20 @@ mod tests {
         let mut test = TestBroker::new("");
         let [away, back] = ["away", "back"].map(|name| RouterName::new(name).unwrap());
         let mut outages = Outages::recover(test.broker.store().clone());
-        outages.begin(&away);
-        outages.begin(&back);
+        outages.begin(&away, std::slice::from_ref(&away));
+        outages.begin(&back, &[]);
         outages.date(Millis(10));
         outages.end(&back);
         test.commit();
         test.crash();
 
         let mut outages = Outages::recover(test.broker.store().clone());
-        outages.begin(&away);
-        outages.begin(&back);
-        let expected = BTreeMap::from([(away, Millis(10)), (back, Millis(20))]);
+        outages.begin(&away, &[]);
+        outages.begin(&back, &[]);
+        let expected = BTreeMap::from([
+            (away, Outage { since: Millis(10), last_route: vec!["away".into()] }),
+            (back, Outage { since: Millis(20), last_route: Vec::new() }),
+        ]);
         assert_eq!(*outages.date(Millis(20)), expected);
     }
 }

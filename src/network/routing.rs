@@ -78,7 +78,7 @@ pub fn choose(
 pub fn advertise(neighbours: &mut Neighbours, settings: &RoutingSettings) {
     let candidates = candidates(neighbours, settings.hop_limit.map(|limit| limit - 1));
     for link in neighbours.links.values_mut() {
-        let filter = settings.filters.get(&link.peer.name);
+        let filter = settings.filter_for(&link.peer.name);
         let allowed = candidates.iter().filter(|route| {
             !route.path.contains(&link.peer.name)
                 && filter.is_none_or(|filter| filter.passes(&route.path[0], &route.peer.name))

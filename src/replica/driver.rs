@@ -31,7 +31,7 @@ use super::{set_aside, snapshot_sender, verify};
 use crate::config::Config;
 use crate::message::Millis;
 use crate::proto::replica::{InstanceSlot, SnapshotChunk};
-use crate::store::{Engine, RocksEngine, RocksOptions, Store, StoreError};
+use crate::store::{Engine, RocksEngine, RocksOptions, Store, StoreError, Timings};
 use crate::tasks::Tasks;
 use crate::transport::listen::Accepted;
 
@@ -53,6 +53,8 @@ pub struct Instance {
     transport: Arc<PeerTransport>,
     /// Notified when the leader asks for the configuration file to be read again.
     pub reload: Notify,
+    /// Each synced write of the log.
+    pub sync_times: Timings,
     node: Arc<NodeCell>,
     /// Wakes the disk's thread: there is work, or the node has exited, or the instance is stopping.
     wake_disk: Condvar,
@@ -89,6 +91,7 @@ impl Instance {
             transport: PeerTransport::new(connector.clone()),
             connector,
             reload: Notify::new(),
+            sync_times: Timings::default(),
             node,
             wake_disk: Condvar::new(),
             wake_journal: Condvar::new(),
@@ -220,7 +223,10 @@ impl Instance {
             drop(state);
             let done = work.apply(engine).and_then(|applied| {
                 applied.and_then(|index| self.with_node(|node| node.note_applied(index)));
-                work.persist(engine)
+                match work.ready {
+                    Some(_) => self.sync_times.time(|| work.persist(engine)),
+                    None => work.persist(engine),
+                }
             });
             match done {
                 Ok(ready) => {

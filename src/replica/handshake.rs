@@ -160,7 +160,7 @@ impl Connector {
             .keep_alive_timeout(PING_TIMEOUT)
             .keep_alive_while_idle(true);
         let handshake = |stream| async move {
-            let (stream, names) = dial::secure(stream, host, tls).await?;
+            let dial::Secured { stream, names, .. } = dial::secure(stream, host, tls).await?;
             let stream = MonitoredStream::new(stream);
             let read_counter = stream.read_counter.clone();
             let channel = dial::channel(endpoint.clone(), stream)

@@ -43,7 +43,8 @@ impl Serving {
         let config = broker.config();
         let links = Links::start(Network::new(broker.clone(), rand::random())?, &tasks);
         links.set_connectors(&config.routing.connectors);
-        let admin = Admin::start(broker.clone(), links.clone(), settings.clone(), instance, &tasks);
+        let admin =
+            Admin::start(broker.clone(), links.clone(), settings.clone(), instance, &tasks)?;
         let serve = |(service, _)| {
             let (handler, incoming): (_, Incoming) = mpsc::channel(64);
             match service {

@@ -8,12 +8,13 @@
 use std::collections::VecDeque;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::task::{Poll, Waker};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex};
 
 use super::error::StoreError;
 use super::mutation::Mutation;
+use super::timings::Timings;
 use crate::message::Seq;
 
 /// Publishers wait while this much is staged.
@@ -55,6 +56,8 @@ pub struct Group {
     /// A sequence number above all that had been given out when the group was taken.
     pub next_seq: Seq,
     callbacks: Vec<(Seq, OnCommit)>,
+    /// When each change that stores messages was staged.
+    publications: Vec<Instant>,
     /// The ticket of the group's last change.
     last: Ticket,
     bytes: usize,
@@ -102,6 +105,10 @@ pub struct Journal {
     next_seq: AtomicU64,
     /// The highest ticket that is committed.
     committed: AtomicU64,
+    /// From the staging of a change that stores messages until its commit.
+    pub publication_times: Timings,
+    /// Each synced write of a store that is not replicated.
+    pub sync_times: Timings,
 }
 
 impl Journal {
@@ -111,6 +118,8 @@ impl Journal {
             work: Condvar::new(),
             next_seq: next_seq.0.into(),
             committed: 0.into(),
+            publication_times: Timings::default(),
+            sync_times: Timings::default(),
         }
     }
 
@@ -173,6 +182,9 @@ impl Journal {
         let added = &mut group.mutations[start..];
         group.bytes += 128 + added.iter().map(Mutation::memory_bytes).sum::<usize>();
         let first_seq = self.number_appends(added);
+        if added.iter().any(|mutation| matches!(mutation, Mutation::Append(_))) {
+            group.publications.push(Instant::now());
+        }
         group.callbacks.extend(callback.map(|callback| (first_seq, callback)));
         group.last = ticket;
         let became_urgent =
@@ -282,6 +294,7 @@ impl Journal {
                 group.callbacks.into_iter().for_each(|(seq, callback)| callback(seq));
                 self.committed.store(group.last.0, Ordering::Release);
                 self.wake_committed(self.state.lock());
+                self.publication_times.end(&group.publications);
             }
             Err(error) => self.fail(error),
         }

@@ -63,6 +63,8 @@ pub enum Space {
     Cluster = 54,
     /// The hub that may hold this router's messages for another.
     Hub = 55,
+    /// The audit trail.
+    Audit = 56,
     /// An instance's Raft state. The records of this kind and all later kinds belong to one
     /// instance, and are not replicated.
     Member = 64,

@@ -42,6 +42,7 @@ mod scheduled;
 mod table;
 #[cfg(test)]
 mod tests;
+mod timings;
 mod writer;
 
 use std::ops::Range;
@@ -61,6 +62,7 @@ pub use mutation::{Append, Mutation, Settle, Share};
 pub use record::Backlog;
 pub use rocks::{RocksEngine, RocksOptions, STORE_FILES, max_open_tables};
 pub use scheduled::{BadScheduledId, ScheduledId, ScheduledTotal};
+pub use timings::Timings;
 pub use writer::Writer;
 
 use crate::message::{Class, Millis, Ranges, Seq, Tally};
@@ -240,7 +242,7 @@ impl Store {
             Some(error) => Err(error),
             None if group.mutations.is_empty() => Ok(()),
             None => apply::writes(&*self.engine, &group.mutations, group.next_seq)
-                .and_then(|writes| self.engine.write(writes)),
+                .and_then(|writes| self.journal.sync_times.time(|| self.engine.write(writes))),
         };
         self.journal.complete(group, outcome);
     }

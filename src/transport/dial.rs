@@ -15,7 +15,7 @@ use tokio_rustls::TlsConnector;
 use tokio_util::either::Either;
 use tonic::transport::{Channel, Endpoint};
 
-use crate::tls::{Names, TlsFiles};
+use crate::tls::{Chain, Names, TlsFiles};
 use crate::transport::listen::{Io, LOGIN_TIME, Stream};
 
 /// How long one address has to accept a connection.
@@ -91,14 +91,19 @@ async fn within<T>(limit: Duration, step: impl Future<Output = io::Result<T>>) -
     })
 }
 
+/// A connection after any TLS handshake. Without TLS it has no names, and the chain is empty.
+pub struct Secured {
+    pub stream: Stream,
+    pub names: Option<Names>,
+    pub chain: Chain,
+}
+
 /// Runs the dialler's side of TLS, if there are files for it. The files are read each time. The
-/// caller must check the names that it returns, which come from the peer's certificate.
-pub async fn secure(
-    stream: TcpStream,
-    host: &str,
-    tls: Option<&TlsFiles>,
-) -> io::Result<(Stream, Option<Names>)> {
-    let Some(files) = tls else { return Ok((Either::Left(stream), None)) };
+/// caller must check the names in the peer's certificate.
+pub async fn secure(stream: TcpStream, host: &str, tls: Option<&TlsFiles>) -> io::Result<Secured> {
+    let Some(files) = tls else {
+        return Ok(Secured { stream: Either::Left(stream), names: None, chain: Chain::new() });
+    };
     let connector = TlsConnector::from(Arc::new(files.dialler_config().map_err(io::Error::other)?));
     let host = ServerName::try_from(host.to_owned()).map_err(io::Error::other)?;
     let stream = connector
@@ -106,7 +111,8 @@ pub async fn secure(
         .await
         .map_err(|error| io::Error::other(format!("TLS: {error}")))?;
     let names = Names::of_peer(stream.get_ref().1).unwrap_or_default();
-    Ok((Either::Right(Box::new(stream)), Some(names)))
+    let chain = stream.get_ref().1.peer_certificates().unwrap_or_default().to_vec();
+    Ok(Secured { stream: Either::Right(Box::new(stream)), names: Some(names), chain })
 }
 
 /// Makes a gRPC channel over this one connection. The channel never dials again, since that would

@@ -11,3 +11,6 @@ pub mod challenge;
 pub mod dial;
 pub mod listen;
 pub mod silence;
+mod write_through;
+
+pub(crate) use write_through::write_through;

@@ -158,6 +158,15 @@ pub fn martlet(arguments: &[&str]) -> Finished {
     Process::spawn(Command::new(BINARY).args(arguments), b"").finish()
 }
 
+/// Runs a script in the folder, with the binary as `martlet`.
+pub fn shell(folder: &Path, script: &str) -> Process {
+    let path = format!("{}:/usr/bin:/bin", Path::new(BINARY).parent().unwrap().display());
+    Process::spawn(
+        Command::new("sh").current_dir(folder).env("PATH", path).args(["-ec", script]),
+        b"",
+    )
+}
+
 /// A router's settings, its files, and its process while it runs.
 pub struct Node {
     pub name: String,
@@ -168,6 +177,8 @@ pub struct Node {
     pub routing: (String, String),
     /// The same for the routing listener.
     pub listener: (String, String),
+    /// The same for `sys$mgmt`, beside the listener.
+    pub mgmt: (String, String),
     pub connectors: Vec<String>,
     pub swiftlets: String,
     /// What each of the gRPC, MQTT and admin listeners holds.
@@ -196,6 +207,7 @@ impl Node {
             topics: Default::default(),
             routing: Default::default(),
             listener: Default::default(),
+            mgmt: Default::default(),
             connectors: Vec::new(),
             swiftlets: String::new(),
             tls: String::new(),
@@ -312,7 +324,11 @@ impl Node {
         );
         let swiftlets = [
             swiftlet("grpc", "", &listener(14300, &(String::new(), self.tls.clone())))
-                + &swiftlet("mgmt", "", &listener(19089, &(String::new(), self.tls.clone()))),
+                + &swiftlet(
+                    "mgmt",
+                    &self.mgmt.0,
+                    &(listener(19089, &(String::new(), self.tls.clone())) + &self.mgmt.1),
+                ),
             swiftlet("routing", &self.routing.0, &routing),
             swiftlet("topicmanager", &self.topics.0, &self.topics.1),
             self.swiftlets.clone(),

@@ -11,6 +11,7 @@ mod cluster;
 mod commands;
 mod crashes;
 mod falling_behind;
+mod fleet;
 mod grpc;
 mod guides;
 mod harness;

@@ -2,10 +2,10 @@
 
 use std::fmt::Display;
 
-use axum::Json;
 use axum::extract::rejection::{JsonRejection, PathRejection, QueryRejection};
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
+use axum::{Extension, Json};
 
 use super::json::Failure;
 use crate::access::CatalogError;
@@ -20,6 +20,10 @@ pub struct AdminError {
     pub message: String,
 }
 
+/// An extension of a response: what the audit trail is to say of the outcome.
+#[derive(Clone)]
+pub struct AuditNote(pub String);
+
 impl AdminError {
     pub fn new(status: StatusCode, message: impl Display) -> Self {
         Self { status, message: message.to_string() }
@@ -33,7 +37,12 @@ impl AdminError {
 
 impl IntoResponse for AdminError {
     fn into_response(self) -> Response {
-        (self.status, Json(Failure { error: self.message })).into_response()
+        (
+            self.status,
+            Extension(AuditNote(self.message.clone())),
+            Json(Failure { error: self.message }),
+        )
+            .into_response()
     }
 }
 

@@ -8,6 +8,7 @@ use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde_json::{Map, Value, json};
 
 use super::json::Failure;
+use super::roles;
 use super::strict::KnownNames;
 
 const JSON: &str = "application/json";
@@ -88,7 +89,7 @@ impl Operation {
         Self { answer: Some((media_type, SchemaGenerator::subschema_for::<T>)), ..self }
     }
 
-    fn describe(&self, schemas: &mut SchemaGenerator) -> Value {
+    fn describe(&self, base: &str, schemas: &mut SchemaGenerator) -> Value {
         let in_path = self.path.contains("{name}").then(|| {
             json!({"name": "name", "in": "path", "required": true, "schema": {"type": "string"}})
         });
@@ -102,6 +103,7 @@ impl Operation {
         let mut content = |(media_type, describe): (&str, Describe)| json!({media_type: {"schema": describe(schemas)}});
         let mut operation = json!({
             "summary": self.summary,
+            "x-role": roles::of_route(&self.method, &format!("{base}{}", self.path)).map(|(role, _)| role),
             "description": query["description"].as_str().unwrap_or_default(),
             "parameters": Value::from_iter(in_path.into_iter().chain(in_query)),
             "responses": {
@@ -123,17 +125,17 @@ pub(super) fn document(base: &str, operations: &[Operation]) -> Value {
     let (mut schemas, mut paths) = (settings.into_generator(), Map::new());
     for operation in operations {
         paths.entry(operation.path).or_insert(json!({}))
-            [operation.method.as_str().to_lowercase()] = operation.describe(&mut schemas);
+            [operation.method.as_str().to_lowercase()] = operation.describe(base, &mut schemas);
     }
     json!({
         "openapi": "3.1.0",
         "info": {"title": "Martlet's admin API", "version": env!("CARGO_PKG_VERSION")},
         "servers": [{"url": base}],
-        "security": [{"password": []}, {"certificate": []}, {}],
+        "security": [{"password": []}, {"token": []}, {"certificate": []}, {}],
         "paths": paths,
         "components": {
             "schemas": schemas.take_definitions(true),
-            "securitySchemes": {"password": {"type": "http", "scheme": "basic"}, "certificate": {"type": "mutualTLS"}},
+            "securitySchemes": {"password": {"type": "http", "scheme": "basic"}, "token": {"type": "http", "scheme": "bearer", "bearerFormat": "JWT"}, "certificate": {"type": "mutualTLS"}},
         },
     })
 }

@@ -12,9 +12,12 @@ use axum::routing::{MethodFilter, get, on};
 use axum::{Extension, Json, Router, middleware};
 
 use super::error::AdminError;
+use super::json::Message;
 use super::openapi::{self, Operation};
 use super::strict::refuse_unknown;
 use crate::access::Identity;
+use crate::config::Role;
+use crate::names::RouterName;
 
 const BASE: &str = "/api/v1";
 
@@ -22,6 +25,26 @@ const BASE: &str = "/api/v1";
 pub type Part<P> = State<Arc<P>>;
 /// A handler's argument: who made the request.
 pub type Administrator = Extension<Arc<Identity>>;
+
+/// Who has made a request, and with which role. The guard adds it as an extension.
+#[derive(Clone)]
+pub struct Requester {
+    pub identity: Arc<Identity>,
+    pub role: Role,
+    /// The router that has passed the request on, at which the user has logged in.
+    pub via: Option<RouterName>,
+}
+
+impl Requester {
+    /// Empties a message's body unless the role may see it.
+    pub fn withhold_body(&self, message: &mut Message) {
+        if self.role < Role::Operator {
+            (message.body, message.is_base64, message.is_body_withheld) =
+                (String::new(), false, true);
+        }
+    }
+}
+
 /// A handler's argument: the `{name}` in the path. `?` turns a bad one into an [`AdminError`].
 pub type PathName = Result<Path<String>, PathRejection>;
 /// A handler's argument: the type that [`Operation::query`] names.

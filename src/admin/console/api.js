@@ -2,6 +2,10 @@
 
 const PATIENCE_MS = 20_000;
 
+/** The other router that the console is switched to, if any. */
+export const target = new URLSearchParams(location.search).get("router");
+export const BASE = `${location.origin}${target ? `/routers/${encodeURIComponent(target)}` : ""}/api/v1`;
+
 /** @param {Record<string, any>} terms @returns {string} those that have a value */
 export const query = (terms) =>
   String(new URLSearchParams(Object.entries(terms).filter(([, value]) => value != null && value !== "")));
@@ -11,9 +15,9 @@ export const query = (terms) =>
  * @param {string} method @param {string} route @param {object} [body] @param {AbortSignal} [signal]
  * @returns {Promise<Response>}
  */
-export async function call(method, route, body, signal = AbortSignal.timeout(PATIENCE_MS)) {
+export async function call(method, route, body, signal = AbortSignal.timeout(target ? 3 * PATIENCE_MS : PATIENCE_MS)) {
   const request = { method, signal, body: JSON.stringify(body), headers: { "Content-Type": "application/json" } };
-  const response = await fetch(`${location.origin}/api/v1/${route}`, request).catch(() => {
+  const response = await fetch(`${BASE}/${route}`, request).catch(() => {
     throw new Error("the router does not answer");
   });
   if (response.ok) return response;

@@ -1,6 +1,6 @@
 // Exporting a queue's messages to a file, and importing such a file.
 
-import { call, member, query } from "./api.js";
+import { BASE, call, member, query } from "./api.js";
 import { confirmAfterDryRun } from "./dialogs.js";
 import { h } from "./dom.js";
 import { field, note, text } from "./parts.js";
@@ -30,7 +30,7 @@ export function save(parts, name) {
  */
 export async function exportMessages(queue, { sequences, ...terms }) {
   const [route, name] = [member("queues", queue), `${queue}.jsonl`];
-  if (!sequences) return download(`${location.origin}/api/v1/${route}/export?${query(terms)}`, name);
+  if (!sequences) return download(`${BASE}/${route}/export?${query(terms)}`, name);
   const lines = [];
   for (const sequence of sequences) {
     lines.push(await (await call("GET", `${route}/message?${query({ sequence })}`)).blob(), "\n");
@@ -47,7 +47,7 @@ export async function exportMessages(queue, { sequences, ...terms }) {
  * @returns {Promise<Operation>}
  */
 async function upload(queue, file, terms, signal) {
-  const url = `${location.origin}/api/v1/${member("queues", queue)}/import?${query(terms)}`;
+  const url = `${BASE}/${member("queues", queue)}/import?${query(terms)}`;
   const request = { method: "POST", body: file, headers: { "Content-Type": "application/x-ndjson" }, signal };
   const response = await fetch(url, request).catch(() => {
     throw new Error("the router has not taken the whole file");

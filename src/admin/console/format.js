@@ -59,7 +59,7 @@ export function typedText(value) {
 
 /** @param {Preview} message @returns {Content} */
 export const bodyStart = (message) =>
-  [message.is_base64 && [badge("plain", "base64"), " "], h("code", {}, text(message.body, PREVIEW_CHARACTERS))];
+  message.is_body_withheld ? badge("plain", "not for a viewer") : [message.is_base64 && [badge("plain", "base64"), " "], h("code", {}, text(message.body, PREVIEW_CHARACTERS))];
 
 /** @param {Preview} message @returns {Content} */
 export function firstProperties({ properties }) {

@@ -1,9 +1,11 @@
 // Chooses the page by the address's fragment, and keeps it fresh.
 
-import { get } from "./api.js";
+import { get, target } from "./api.js";
+import { audit } from "./audit.js";
 import { clients } from "./clients.js";
 import { diagnose } from "./diagnose.js";
 import { h, show } from "./dom.js";
+import { fleet } from "./fleet.js";
 import { messages } from "./messages.js";
 import { laneRates, network } from "./network.js";
 import { overview, remember } from "./overview.js";
@@ -11,6 +13,7 @@ import { heading, refreshNow } from "./parts.js";
 import { queue } from "./queue.js";
 import { queues } from "./queues.js";
 import { scheduled } from "./scheduled.js";
+import { switcher } from "./switcher.js";
 import { topics } from "./topics.js";
 import { xa } from "./xa.js";
 
@@ -18,7 +21,7 @@ const INTERVAL_MS = 2000;
 const LISTED = 8;
 
 /** @type {Map<string, import("./parts.js").Page>} */
-const PAGES = new Map(Object.entries({ overview, network, topics, queues, queue, scheduled, xa, clients, messages, diagnose }));
+const PAGES = new Map(Object.entries({ fleet, overview, network, topics, queues, queue, scheduled, xa, clients, messages, diagnose, audit }));
 
 /** @type {import("./parts.js").Page} */
 const missing = () => ({ content: heading("No such page", h("a", { href: "#overview" }, "Go to the overview")) });
@@ -84,6 +87,8 @@ addEventListener("hashchange", () => {
   main.focus({ preventScroll: true });
   scrollTo(0, 0);
 });
+show(find("#router"), target ?? "…");
+show(find("#switcher"), switcher({ via: find("#via"), user: find("#user") }));
 find("#skip").onclick = () => main.focus();
 find("#pause").onclick = () => {
   isPaused = !isPaused;

@@ -6,10 +6,11 @@ use axum::http::header;
 use axum::routing::get;
 
 const POLICY: &str = "default-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'";
+const SCRIPT: &str = "text/javascript; charset=utf-8";
 
 macro_rules! scripts {
     ($($name:literal),*) => {
-        [$((concat!("/console/", $name, ".js"), "text/javascript; charset=utf-8", include_str!(concat!($name, ".js")))),*]
+        [$((concat!("/console/", $name, ".js"), SCRIPT, include_str!(concat!($name, ".js")))),*]
     };
 }
 
@@ -17,6 +18,9 @@ pub fn router() -> Router {
     let others = [
         ("/", "text/html; charset=utf-8", include_str!("index.html")),
         ("/console/style.css", "text/css; charset=utf-8", include_str!("style.css")),
+        ("/console/uPlot.css", "text/css; charset=utf-8", include_str!("vendor/uPlot.min.css")),
+        ("/console/uPlot.js", SCRIPT, include_str!("vendor/uPlot.iife.min.js")),
+        ("/console/d3.js", SCRIPT, include_str!("vendor/d3.min.js")),
         ("/console/icon.svg", "image/svg+xml", include_str!("icon.svg")),
     ];
     let scripts = scripts!(
@@ -36,7 +40,13 @@ pub fn router() -> Router {
         "messages",
         "actions",
         "attention",
+        "audit",
         "backlog",
+        "chart",
+        "fleet",
+        "history",
+        "switcher",
+        "topology",
         "consumers",
         "delivery",
         "dialogs",

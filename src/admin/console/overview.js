@@ -2,20 +2,21 @@
 
 import { deliveryProblems, outage } from "./attention.js";
 import { h, show } from "./dom.js";
+import { historyPlots } from "./history.js";
 import { bytes, card, count, dropTable, duration, heading, link, note, table, text, tiles } from "./parts.js";
-import { plot, Series } from "./plot.js";
+import { Series } from "./plot.js";
 import { queueLink } from "./queues.js";
 
 /** Drops that somebody has asked for. */
 const ROUTINE = ["expired", "offline", "purged", "queue-deleted", "duplicate"];
 
-const [published, consumed, depth, dropped] = [new Series(), new Series(), new Series(), new Series()];
+const MAX_UNREACHABLE = 5;
 
-/** Every page's status goes through here, so that the plots have no gaps. @param {any} status @returns {void} */
+const [published, dropped] = [new Series(), new Series()];
+
+/** Every page's status goes through here, so that the rates are known when the page opens. @param {any} status @returns {void} */
 export function remember(status) {
   published.add(status.published);
-  consumed.add(status.totals.enqueued - status.totals.depth);
-  depth.add(status.totals.depth);
   dropped.add(Object.entries(status.drops).reduce((sum, [reason, own]) => sum + (ROUTINE.includes(reason) ? 0 : own), 0));
 }
 
@@ -24,9 +25,12 @@ function problems(status) {
   /** @type {Record<string, any[]>} */
   const { connectors, routers, warnings, held_back, queues } = status;
   const toNetwork = () => link("network", {}, "See the network");
+  const unreachable = routers.filter((own) => !own.route);
+  const more = unreachable.splice(MAX_UNREACHABLE).length;
   return [
-    ...routers.filter((own) => !own.route).map((own) =>
+    ...unreachable.map((own) =>
       note("bad", `The router ${own.name} is unreachable${outage(own)}. Messages that wait for it: ${count(own.depth)}. `, toNetwork())),
+    ...(more ? [note("bad", `More routers are unreachable: ${count(more)}. `, toNetwork())] : []),
     ...connectors.filter((own) => own.problem).map((own) =>
       note("bad", "The connector ", text(own.name), ` to ${own.address} has no link: `, text(own.problem), ". ", toNetwork())),
     ...warnings.map((own) => note("warn", text(own[0].toUpperCase() + own.slice(1), 500), ".")),
@@ -41,9 +45,9 @@ function problems(status) {
 }
 
 /** @type {import("./parts.js").Page} */
-export function overview() {
-  const body = h("div.stack");
-  const refresh = (/** @type {any} */ status) => {
+export function overview(_, leaving) {
+  const [body, plots, tables] = [h("div.stack"), historyPlots(leaving), h("div.stack")];
+  const refresh = async (/** @type {any} */ status) => {
     const found = problems(status);
     show(body,
       heading("Overview", `Up ${duration(status.uptime_seconds)}`),
@@ -54,16 +58,15 @@ export function overview() {
         ["Clients", count(status.totals.clients), "connected"],
         ["In memory", bytes(status.memory_bytes), `of ${bytes(status.memory_budget_bytes)}`],
         ["On disk", bytes(status.stored_bytes), "before compression"],
-      ]),
-      h("div.columns", {},
-        card("Messages a second", plot(["Published", published.rates()], ["Taken from queues", consumed.rates()])),
-        card("Queued messages", plot(["Depth", depth.points]))),
+      ]));
+    show(tables,
       h("div.columns", {},
         card("Deepest queues", table(
           [["Queue", queueLink], ["Consumers", (own) => own.consumers, true], ["Depth", (own) => count(own.depth), true]],
           status.queues.filter((/** @type {any} */ own) => own.depth).sort((a, b) => b.depth - a.depth), "Every queue is empty.")),
         card("Dropped", dropTable(status.drops),
           status.unmatched > 0 && h("p.soft", {}, `Published with nobody subscribed: ${count(status.unmatched)}.`))));
+    await plots.refresh();
   };
-  return { content: body, refresh };
+  return { content: [body, plots.content, tables], refresh };
 }

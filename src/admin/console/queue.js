@@ -2,13 +2,14 @@
 
 import { call, get, member } from "./api.js";
 import { backlog } from "./backlog.js";
+import { chart, drawPoints } from "./chart.js";
 import { attributes, pausing } from "./delivery.js";
 import { h, show } from "./dom.js";
 import { age } from "./format.js";
 import {
   bytes, card, confirmed, count, dropTable, heading, link, note, refreshNow, text, tiles,
 } from "./parts.js";
-import { plot, Series } from "./plot.js";
+import { Series } from "./plot.js";
 import { laneOf } from "./queues.js";
 
 /** @type {Record<string, string>} The route that deletes each kind that can be deleted. */
@@ -19,7 +20,9 @@ export function queue(terms, leaving) {
   const [name, root] = [terms.get("name") ?? "", terms.get("root")];
   const [depth, entered, left] = [new Series(), new Series(), new Series()];
   const [title, body, outcome] = [h("div"), h("div.stack"), h("div", { "aria-live": "polite" })];
-  const [details, messages, pause] = [h("div.stack"), backlog(name, root, leaving), pausing(name)];
+  const [depthPlot, ratePlot, settings] = [chart(["Depth"], leaving), chart(["In", "Out"], leaving), h("div.columns")];
+  const plots = h("div.columns", {}, card("Depth", depthPlot.element), card("Messages a second", ratePlot.element));
+  const [details, messages, pause] = [h("div.stack", { hidden: "" }, plots, settings), backlog(name, root, leaving), pausing(name)];
   /** @type {any} */
   let own;
 
@@ -62,11 +65,9 @@ export function queue(terms, leaving) {
         ["Oldest", age(own.oldest_message_age_ms), "since it was published"],
         ["Delayed", count(own.delayed), "after a failure"],
       ]));
-    show(details,
-      h("div.columns", {},
-        card("Depth", plot(["Depth", depth.points])),
-        card("Messages a second", plot(["In", entered.rates()], ["Out", left.rates()]))),
-      h("div.columns", {}, attributes(own), card("Dropped", dropTable(own.drops))));
+    drawPoints(depthPlot, depth.points);
+    drawPoints(ratePlot, entered.rates(), left.rates());
+    show(settings, attributes(own), card("Dropped", dropTable(own.drops)));
   };
   const top = h("div.row.spread", {}, title, h("div.row", {}, pause.button, remove));
   return { content: [top, outcome, pause.notice, body, messages.element, details], refresh };

@@ -41,6 +41,7 @@
  * @property {string} body
  * @property {number} body_bytes
  * @property {boolean} is_base64
+ * @property {boolean} [is_body_withheld]
  */
 
 /**
@@ -132,6 +133,64 @@
  * @property {string} client_id
  * @property {number} sends
  * @property {number} acknowledgements
+ */
+
+/**
+ * @typedef {object} OtherRouter
+ * @property {string} name
+ * @property {string[] | null} route
+ * @property {string[]} last_route
+ * @property {number} depth
+ */
+
+/**
+ * The part of a status that the map is drawn from.
+ * @typedef {object} NetworkStatus
+ * @property {string} router
+ * @property {OtherRouter[]} routers
+ * @property {{router: string}[]} links
+ * @property {[string, string][]} distant_links
+ * @property {{name: string, address: string, problem: string | null}[]} connectors
+ * @property {{instances: {name: string, state: string, reachable: boolean}[]} | null} replication
+ */
+
+/**
+ * @typedef {object} Summary
+ * @property {string} version
+ * @property {number} depth
+ * @property {string | null} deepest_queue
+ * @property {number | null} oldest_message_age_ms
+ * @property {number} stored_bytes
+ * @property {number} spare_disk_bytes
+ * @property {number | null} certificate_expiry_ms
+ * @property {string[]} warnings
+ * @property {number} warning_count
+ */
+
+/**
+ * @typedef {object} FleetRouter
+ * @property {string} name
+ * @property {boolean} is_reachable
+ * @property {number | null} since_ms
+ * @property {string[]} route
+ * @property {number} waiting_here
+ * @property {Summary | null} summary
+ * @property {number | null} summary_age_ms
+ * @property {string | null} problem
+ */
+
+/**
+ * @typedef {object} AuditRecord
+ * @property {number} id
+ * @property {number} time_ms
+ * @property {string | null} user
+ * @property {string} from
+ * @property {string | null} via
+ * @property {string | null} to
+ * @property {string} action
+ * @property {string} details
+ * @property {"unknown" | "done" | "failed" | "refused"} outcome
+ * @property {string} note
  */
 
 export {};

@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::Json;
 use axum::http::StatusCode;
+use axum::{Extension, Json};
 use tokio::task::block_in_place;
 
 use super::operations::{Operations, Tracker};
@@ -14,7 +14,8 @@ use super::purge::purge;
 use super::steps::{Pages, run_to_end, selection};
 use super::whole::to_json;
 use crate::admin::api::{
-    self, AdminError, JsonBody, Operation, OperationKind, Part, PathName, QueryString, Routes,
+    self, AdminError, AuditNote, JsonBody, Operation, OperationKind, Part, PathName, QueryString,
+    Requester, Routes,
 };
 use crate::admin::handles::CommitWaiter;
 use crate::broker::{
@@ -30,7 +31,7 @@ const MAX_SEQUENCES: usize = 1000;
 const ANSWER_WAIT: Duration = Duration::from_millis(250);
 
 /// An operation that has begun.
-type Started = Result<(StatusCode, Json<api::BacklogOperation>), AdminError>;
+type Started = Result<(StatusCode, Extension<AuditNote>, Json<api::BacklogOperation>), AdminError>;
 
 /// The part behind the routes under `/queues/{name}/`.
 pub struct BacklogAdmin {
@@ -144,7 +145,16 @@ impl BacklogAdmin {
             }
             tracker.end(outcome.as_ref().copied());
         });
-        Ok((StatusCode::ACCEPTED, Json(tracked.view_within(ANSWER_WAIT).await)))
+        let view = tracked.view_within(ANSWER_WAIT).await;
+        let note = match view.state {
+            api::OperationState::Done => format!("{} messages", view.count),
+            _ => format!("it goes on as the operation {}", view.id),
+        };
+        Ok((
+            StatusCode::ACCEPTED,
+            Extension(AuditNote(view.error.clone().unwrap_or(note))),
+            Json(view),
+        ))
     }
 
     async fn purge(&self, name: &str, request: api::BacklogSelection) -> Started {
@@ -195,8 +205,13 @@ pub fn routes(routes: &mut Routes<BacklogAdmin>) {
         Operation::get("/queues/{name}/messages", "A page of the messages that wait")
             .query::<api::Browsing>()
             .gives::<Vec<api::Message>>(),
-        async |admin: Part<BacklogAdmin>, name: PathName, query: QueryString<api::Browsing>| {
-            admin.browse(&name?, query?.0).await.map(Json)
+        async |admin: Part<BacklogAdmin>,
+               who: Extension<Requester>,
+               name: PathName,
+               query: QueryString<api::Browsing>| {
+            let mut messages = admin.browse(&name?, query?.0).await?;
+            messages.iter_mut().for_each(|message| who.withhold_body(message));
+            Ok::<_, AdminError>(Json(messages))
         },
     );
     routes.add(
@@ -204,7 +219,11 @@ pub fn routes(routes: &mut Routes<BacklogAdmin>) {
             .query::<api::Purging>()
             .gives::<api::Purged>(),
         async |admin: Part<BacklogAdmin>, name: PathName, query: QueryString<api::Purging>| {
-            admin.purge_at_once(&name?, &query?.0).map(Json)
+            let done = admin.purge_at_once(&name?, &query?.0)?;
+            Ok::<_, AdminError>((
+                Extension(AuditNote(format!("{} messages", done.purged))),
+                Json(done),
+            ))
         },
     );
     routes.add(

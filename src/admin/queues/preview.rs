@@ -37,6 +37,7 @@ pub fn preview_message(message: &Message<'_>, seq: Seq, redeliveries: u32) -> ap
         body_bytes: message.body.len(),
         body: text.map_or_else(|| base64(message.body), |text| truncated(text).into()),
         is_base64: text.is_none(),
+        is_body_withheld: false,
         cursor: None,
     };
     let mut property_bytes = 0;

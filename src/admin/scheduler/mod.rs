@@ -17,6 +17,7 @@ use parking_lot::Mutex;
 use tokio::task::block_in_place;
 
 use super::api::{self, AdminError, JsonBody, Operation, Part, Routes};
+use super::audit::{AuditTrail, Record};
 use super::backup::Backups;
 use super::handles::{CommitWaiter, Current};
 use crate::broker::{Backlogs, BrokerError, Closed, QueueKind, Queues, Subscriptions};
@@ -44,6 +45,7 @@ pub struct Scheduler {
     pub subscriptions: Arc<Subscriptions>,
     pub backlogs: Arc<Backlogs>,
     pub backups: Arc<Backups>,
+    pub audit: Arc<AuditTrail>,
     pub commits: CommitWaiter,
     pub tasks: Tasks,
     /// By schedule, why its last run failed.
@@ -72,7 +74,12 @@ impl Scheduler {
                 let (scheduler, schedule, token) = (self.clone(), schedule.clone(), Arc::new(()));
                 running.insert(schedule.name.clone(), Arc::downgrade(&token));
                 self.tasks.spawn(async move {
-                    scheduler.note_outcome(&schedule, scheduler.run_job(&schedule).await);
+                    let action =
+                        format!("{}, on the schedule {}", schedule.job.name().name, schedule.name);
+                    let run = scheduler
+                        .audit
+                        .record(Record::of_schedule(action), scheduler.run_job(&schedule));
+                    scheduler.note_outcome(&schedule, run.await);
                     drop(token);
                 });
             }

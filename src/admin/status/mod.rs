@@ -1,4 +1,4 @@
-//! Gathers the state of a router from the other parts, for `/status` and the metrics.
+//! Gathers the state of a router from the other parts, for `/status`, `/summary` and the metrics.
 //!
 //! `limits` says how much of each limit is used, `warnings` adds what an operator should look into,
 //! and `brief` cuts the long lists short.
@@ -7,6 +7,7 @@ mod brief;
 mod limits;
 mod warnings;
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Instant;
@@ -31,6 +32,10 @@ use crate::broker::{Pipeline, Queues, TopicTree};
 use crate::names::{DEAD_LETTER_QUEUE, RouterName};
 use crate::network::Links;
 use crate::store::Store;
+use crate::text::shortened;
+
+const QUEUES_IN_SUMMARY: usize = 100;
+const WARNINGS_IN_SUMMARY: usize = 10;
 
 /// The depth of `routerdlq` and of each queue's `dead-letter-queue`, unless that is empty.
 fn dead_letters(queues: &[api::Queue]) -> BTreeMap<String, u64> {
@@ -70,6 +75,9 @@ impl StatusReporter {
             router: link.router.to_string(),
             address: link.address,
             frames_dropped: link.frames_dropped,
+            sent_bytes: link.sent_bytes,
+            received_bytes: link.received_bytes,
+            round_trip_ms: link.round_trip.map(|time| time.as_millis() as u64),
         });
         let connectors = self.links.connectors().into_iter().map(|connector| api::Connector {
             name: connector.name,
@@ -114,6 +122,7 @@ impl StatusReporter {
         };
         let limits = self.limits.all(&queues);
         let scheduled = self.pipeline.scheduled.waiting();
+        let expiries = config.certificates().into_iter().map(|own| *own.valid.end());
         Ok(api::Status {
             router: config.name.to_string(),
             version: env!("CARGO_PKG_VERSION").into(),
@@ -142,14 +151,51 @@ impl StatusReporter {
             totals,
             distant_links,
             is_disk_full: !self.store.has_room(),
+            certificate_expiry_ms: expiries
+                .min()
+                .and_then(|end| end.as_millisecond().try_into().ok()),
             schedules: self.scheduler.schedules(),
             replication: self.instances.list().ok(),
             cluster: self.cluster.status(),
         })
     }
+
+    /// As [`Self::gather`], it blocks.
+    pub fn summary(&self) -> Result<api::Summary, AdminError> {
+        let mut status = self.gather()?;
+        status.queues.sort_by_key(|queue| Reverse(queue.depth));
+        status.queues.truncate(QUEUES_IN_SUMMARY);
+        self.queue_list.add_ages(&mut status.queues);
+        let warnings = status.warnings.iter().take(WARNINGS_IN_SUMMARY);
+        Ok(api::Summary {
+            version: status.version,
+            uptime_seconds: status.uptime_seconds,
+            clients: status.totals.clients,
+            depth: status.totals.depth,
+            deepest_queue: status
+                .queues
+                .first()
+                .filter(|queue| queue.depth > 0)
+                .map(|queue| queue.name.clone()),
+            oldest_message_age_ms: status
+                .queues
+                .iter()
+                .filter_map(|queue| queue.oldest_message_age_ms)
+                .max(),
+            stored_bytes: status.stored_bytes,
+            spare_disk_bytes: self.store.spare_bytes(),
+            certificate_expiry_ms: status.certificate_expiry_ms,
+            warnings: warnings.map(|text| shortened(text, 300).into()).collect(),
+            warning_count: status.warnings.len(),
+        })
+    }
 }
 
 pub fn routes(routes: &mut Routes<StatusReporter>) {
+    routes.add(
+        Operation::get("/summary", "The router's main figures").gives::<api::Summary>(),
+        async |reporter: Part<StatusReporter>| block_in_place(|| reporter.summary()).map(Json),
+    );
     routes.add(
         Operation::get("/status", "The state of the router")
             .query::<api::Brevity>()

@@ -1,9 +1,6 @@
 //! The warnings in the status: what an operator should know of a running router.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
-
-use jiff::{SignedDuration, Timestamp};
 
 use super::limits::LimitReport;
 use crate::admin::cluster::ClusterAdmin;
@@ -11,24 +8,8 @@ use crate::admin::handles::Current;
 use crate::admin::instances::InstanceAdmin;
 use crate::admin::scheduler::Scheduler;
 use crate::admin::settings::Settings;
-use crate::config::{Config, Diagnostic};
+use crate::config::Diagnostic;
 use crate::network::Links;
-use crate::tls::TlsFiles;
-
-/// How long before a certificate expires the warning starts.
-const RENEWAL_NOTICE: SignedDuration = SignedDuration::from_hours(14 * 24);
-
-/// Certificates can expire or be renewed while the router runs, so their files are read each time.
-fn expiring_certificates(config: &Config, now: Timestamp) -> BTreeSet<String> {
-    let certificates = config.tls_files().filter_map(TlsFiles::own_certificate);
-    let warnings = certificates.filter_map(|certificate| {
-        let end = *certificate.valid.end();
-        let soon = (end.duration_since(now) < RENEWAL_NOTICE)
-            .then(|| format!("the certificate {:?} expires at {end}", certificate.path));
-        certificate.check_not_expired(now).err().map(|error| error.to_string()).or(soon)
-    });
-    warnings.collect()
-}
 
 /// Looks for problems in the limits, the settings, the certificates, the rules, the instances, the
 /// cluster and the scheduler's jobs.
@@ -65,7 +46,7 @@ impl Warnings {
         warnings.extend(
             mistakes.iter().map(|mistake| format!("{} ({})", mistake.text, mistake.location)),
         );
-        warnings.extend(expiring_certificates(&config, Timestamp::now()));
+        warnings.extend(config.expiry_warnings());
         warnings.extend(self.current.rules().warnings());
         warnings.extend(self.instances.warnings());
         warnings.extend(self.cluster.warnings());

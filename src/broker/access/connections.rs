@@ -1,7 +1,7 @@
 //! The list of connected clients that `martlet clients` and the console show, and the way to tell
 //! one of them to end.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::task::{Poll, Waker};
@@ -18,13 +18,15 @@ use crate::names::ClientId;
 /// How many events may wait for upkeep, which takes them several times a second.
 const MAX_EVENTS: usize = 65_536;
 
-/// Why an administrator has ended a connection. The client is shown this text.
+/// Why the router has ended a connection. The client is shown this text.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Disconnected {
     #[error("disconnected by an administrator{}", .0.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default())]
     ByAdministrator(Option<Arc<str>>),
     #[error("{}", LoginError::Draining)]
     Draining,
+    #[error("the token has expired")]
+    TokenExpired,
 }
 
 /// Tells a connection that an administrator has ended it.
@@ -45,6 +47,11 @@ pub struct ConnectedClient {
 impl ConnectedClient {
     pub fn number(&self) -> u64 {
         self.identity.connection.0
+    }
+
+    /// Its entry in `by_expiry`, if it has a token.
+    fn expiry(&self) -> Option<(Millis, u64)> {
+        self.identity.expiry().as_finite().map(|expiry| (Millis(expiry), self.number()))
     }
 }
 
@@ -67,6 +74,8 @@ pub struct ConnectedClients {
     /// Changes only under the lock of `by_number`.
     is_draining: AtomicBool,
     by_number: Mutex<BTreeMap<u64, Entry>, { rank::LEAF }>,
+    /// The numbers of the connections that have a token, by its expiry.
+    by_expiry: Mutex<BTreeSet<(Millis, u64)>, { rank::LEAF }>,
     /// The events that have not been taken yet, and how many more there was no room for.
     events: Mutex<(Vec<ConnectionEvent>, u64), { rank::LEAF }>,
 }
@@ -119,6 +128,9 @@ impl Drop for ClientRegistration {
     fn drop(&mut self) {
         self.announce();
         let entry = self.clients.by_number.lock().remove(&self.client.number());
+        if let Some(expiry) = self.client.expiry() {
+            self.clients.by_expiry.lock().remove(&expiry);
+        }
         self.clients.note_event(&self.client, false);
         // The watchers are woken outside the lock.
         drop(entry);
@@ -155,6 +167,7 @@ impl ConnectedClients {
         let entry = Entry { client: client.clone(), watchers };
         let replaced = self.by_number.lock().insert(client.number(), entry);
         debug_assert!(replaced.is_none(), "two connections have one number");
+        client.expiry().into_iter().for_each(|expiry| _ = self.by_expiry.lock().insert(expiry));
         // It may have logged in just before the router began to drain.
         if self.is_draining.load(Ordering::Relaxed) {
             let _ = client.signal.why.set(Disconnected::Draining);
@@ -191,6 +204,18 @@ impl ConnectedClients {
         drop(by_number);
         for client in self.all().iter().filter(|_| is_draining) {
             drop(self.disconnect(client, Disconnected::Draining));
+        }
+    }
+
+    /// Tells each connection whose token has expired to end.
+    pub(in crate::broker) fn disconnect_expired(&self, now: Millis) {
+        let expired =
+            Vec::from_iter(self.by_expiry.lock().extract_if(..=(now, u64::MAX), |_| true));
+        for (_, number) in expired {
+            let client = self.by_number.lock().get(&number).map(|entry| entry.client.clone());
+            client
+                .iter()
+                .for_each(|client| drop(self.disconnect(client, Disconnected::TokenExpired)));
         }
     }
 

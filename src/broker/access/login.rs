@@ -12,7 +12,8 @@ use super::authorizer::Authorizer;
 use crate::access::{DecisionTrace, Identity, Refused};
 use crate::broker::lock::{Mutex, rank};
 use crate::broker::settings::CurrentConfig;
-use crate::config::{ANONYMOUS, AuthSettings, Password};
+use crate::config::{ANONYMOUS, AuthSettings, Config, Password, Role};
+use crate::external_login::{ExternalLogins, Refusal, Vouched};
 use crate::names::ClientId;
 use crate::passwords::Checker;
 use crate::text::excerpt;
@@ -23,6 +24,8 @@ pub enum LoginError {
     NotAuthorized,
     #[error("too many logins are waiting; try again")]
     Busy,
+    #[error("the login cannot be checked now; try again")]
+    Unavailable,
     #[error("the user has reached max-connections")]
     TooManyConnections,
     #[error("the router is draining; use another router of its cluster")]
@@ -75,11 +78,14 @@ fn user_without_password(
     by_certificate.or(is_anonymous.then(|| ANONYMOUS.into()))
 }
 
-/// Checks passwords and certificates against the users in the configuration.
+/// Checks passwords and certificates against the users in the configuration, and hands other logins
+/// to the token issuers and the LDAP directory.
 pub struct Logins {
     config: Arc<CurrentConfig>,
     authorizer: Arc<Authorizer>,
     checker: Checker,
+    /// With the configuration that they were made for, so that a reload forgets what they remember.
+    external: Mutex<Option<(Arc<Config>, Arc<ExternalLogins>)>, { rank::LEAF }>,
     is_draining: AtomicBool,
     /// By user. The number of clones of the slot is the number of the user's connections.
     slots: Mutex<HashMap<Box<str>, ConnectionSlot>, { rank::LEAF }>,
@@ -88,8 +94,8 @@ pub struct Logins {
 
 impl Logins {
     pub(in crate::broker) fn new(config: Arc<CurrentConfig>, authorizer: Arc<Authorizer>) -> Self {
-        let (checker, is_draining, slots, client_ids) = Default::default();
-        Self { config, authorizer, checker, is_draining, slots, client_ids }
+        let (checker, external, is_draining, slots, client_ids) = Default::default();
+        Self { config, authorizer, checker, external, is_draining, slots, client_ids }
     }
 
     /// While the router drains, no client can log in. An administrator still can.
@@ -116,7 +122,7 @@ impl Logins {
         if !config.auth.enabled {
             return Ok(claim);
         }
-        self.admit(self.authenticate(&config.auth, claim, password).await?)
+        self.admit(self.authenticate(&config, claim, password).await?)
     }
 
     /// As [`Self::log_in`], for a client that has only shown that it knows its password. `is_sent`
@@ -134,6 +140,10 @@ impl Logins {
             return self.admit(Identity { user, authenticated: true, ..claim });
         }
         let why = match auth.users.get(&*claim.user).map(|user| &user.password) {
+            None if auth.has_external_users() => {
+                let why = "there is no such user in the file, and SMQP's login can carry neither a token nor a password for LDAP";
+                return Err(self.refuse_login(&Identity { user: "?".into(), ..claim }, why));
+            }
             None => return Err(self.refuse_unknown(claim)),
             Some(Some(Password::Plain(plain))) if is_sent(plain.reveal()) => {
                 return self.admit(Identity { authenticated: true, ..claim });
@@ -157,35 +167,74 @@ impl Logins {
         }
     }
 
-    /// Logs a caller of the admin API in, even if clients need not log in. The caller must be an
-    /// administrator, or a member of `or_group`.
+    /// Logs a caller of the admin API in, even if clients need not log in. The caller must have a
+    /// role.
     pub async fn log_in_administrator(
         &self,
         claim: Identity,
         password: Option<&[u8]>,
-        or_group: Option<&str>,
-    ) -> Result<Identity, LoginError> {
+    ) -> Result<(Identity, Role), LoginError> {
         let config = self.config.get();
-        let identity = self.authenticate(&config.auth, claim, password).await?;
-        let user = config.auth.users.get(&*identity.user);
-        let is_excepted = user
-            .is_some_and(|user| user.groups.iter().any(|group| Some(group.as_str()) == or_group));
-        match user {
-            _ if !is_excepted && !self.authorizer.rules().is_administrator(&identity) => {
-                Err(self.refuse_login(&identity, "the admin API is for the groups admin and mqm"))
+        let identity = self.authenticate(&config, claim, password).await?;
+        let Some(role) = self.authorizer.rules().role(&identity) else {
+            let why = "the admin API is for the groups admin and mqm, and for operator, viewer and metrics";
+            return Err(self.refuse_login(&identity, why));
+        };
+        match config.auth.users.get(&*identity.user) {
+            Some(user) if !user.hosts.admits(identity.address) => {
+                Err(self.refuse_login(&identity, "the address is not in its host access list"))
             }
-            Some(user) if user.hosts.admits(identity.address) => Ok(identity),
-            _ => Err(self.refuse_login(&identity, "the address is not in its host access list")),
+            _ => Ok((identity, role)),
+        }
+    }
+
+    fn external_logins(&self, config: &Arc<Config>) -> Arc<ExternalLogins> {
+        let mut slot = self.external.lock();
+        slot.take_if(|(made_for, _)| !Arc::ptr_eq(made_for, config));
+        slot.get_or_insert_with(|| (config.clone(), Arc::new(ExternalLogins::new(&config.auth))))
+            .1
+            .clone()
+    }
+
+    /// An external user cannot have a name from the file, whose rights and durables it would get.
+    fn take_verdict(
+        &self,
+        auth: &AuthSettings,
+        claim: Identity,
+        verdict: Result<Vouched, Refusal>,
+    ) -> Result<Identity, LoginError> {
+        let unnamed = |claim| Identity { user: "?".into(), ..claim };
+        match verdict {
+            Ok(Vouched { user, .. }) if *user == *ANONYMOUS || auth.users.contains_key(&*user) => {
+                Err(self.refuse_login(
+                    &Identity { user, ..claim },
+                    "a token or LDAP gives a name that is reserved, or is in the file",
+                ))
+            }
+            Ok(Vouched { user, external }) => {
+                Ok(Identity { user, authenticated: true, external: Some(external), ..claim })
+            }
+            Err(Refusal::Denied(why)) => Err(self.refuse_login(&unnamed(claim), &why)),
+            Err(Refusal::Unavailable(why)) => {
+                self.refuse_login(&unnamed(claim), &why);
+                Err(LoginError::Unavailable)
+            }
         }
     }
 
     async fn authenticate(
         &self,
-        auth: &AuthSettings,
+        config: &Arc<Config>,
         claim: Identity,
         password: Option<&[u8]>,
     ) -> Result<Identity, LoginError> {
-        let password = password.unwrap_or_default();
+        let (auth, password) = (&config.auth, password.unwrap_or_default());
+        if auth.has_external_users()
+            && !auth.users.contains_key(&*claim.user)
+            && let Some(verdict) = self.external_logins(config).log_in(&claim.user, password).await
+        {
+            return self.take_verdict(auth, claim, verdict);
+        }
         if let Some(user) = user_without_password(auth, &claim, password.is_empty()) {
             return Ok(Identity { user, authenticated: true, ..claim });
         }
@@ -277,6 +326,12 @@ impl Logins {
         }
         let most = self.config.get().auth.max_connections(&identity.user).unwrap_or(usize::MAX);
         let mut slots = self.slots.lock();
+        // External users come and go.
+        if slots.len() == slots.capacity() {
+            slots.retain(|_, slot| Arc::strong_count(slot) > 1);
+            let room = slots.len();
+            slots.reserve(room);
+        }
         let slot = slots.entry(identity.user.clone()).or_default();
         if Arc::strong_count(slot) > most {
             self.authorizer.log_refusal(|| {

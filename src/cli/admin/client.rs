@@ -5,13 +5,12 @@ use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
-use rustls::pki_types::CertificateDer;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 use ureq::http::header::{AUTHORIZATION, CONTENT_TYPE};
-use ureq::http::{Method, Request, Response};
-use ureq::tls::{Certificate, ClientCert, PrivateKey, RootCerts, TlsConfig};
+use ureq::http::{Method, Request, Response, StatusCode};
+use ureq::tls::{ClientCert, PrivateKey, RootCerts, TlsConfig};
 use ureq::{Agent, AsSendBody, Body, SendBody};
 
 use crate::admin::api::Failure;
@@ -20,9 +19,10 @@ use crate::cli::outcome::Outcome;
 use crate::tls;
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(60);
+const NO_SUCH_ROUTE: &str = "there is no such route";
 const PROBE_TIMEOUT: Duration = Duration::from_secs(5);
 
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 pub struct AdminClient {
     /// The router's admin listener
     #[arg(
@@ -33,11 +33,22 @@ pub struct AdminClient {
         default_value = "127.0.0.1:9089"
     )]
     admin: String,
+    /// Run the command on this other router, which is reached over the links
+    #[arg(long = "router", global = true, value_name = "NAME")]
+    target: Option<String>,
     /// Print the answer as JSON
     #[arg(long, global = true)]
     pub json: bool,
     #[command(flatten)]
     login: Login,
+}
+
+/// An answer that is not a success.
+#[derive(Debug, thiserror::Error)]
+#[error("{message}")]
+struct Refused {
+    status: StatusCode,
+    message: String,
 }
 
 /// Returns the route of one member of a collection.
@@ -60,26 +71,25 @@ pub fn with_query(route: &str, terms: &impl Serialize) -> Outcome<String> {
 }
 
 fn tls_config(login: &Login) -> Outcome<TlsConfig> {
-    let to_ureq = |all: Vec<CertificateDer>| {
-        all.iter().map(|one| Certificate::from_der(one).to_owned()).collect::<Vec<_>>()
-    };
-    let roots = match &login.tls_ca {
-        Some(path) => tls::certificates(path)?,
-        None => rustls_native_certs::load_native_certs().certs,
-    };
+    let roots = tls::trusted_authorities(login.tls_ca.as_deref())?;
     let client = login.certificate_and_key().map(|(certificate, key)| -> Outcome<_> {
         let key = PrivateKey::from_pem(&read(key)?)
             .map_err(|_| format!("{key:?} holds no private key in PEM form"))?;
-        Ok(ClientCert::new_with_certs(&to_ureq(tls::certificates(certificate)?), key))
+        Ok(ClientCert::new_with_certs(&tls::for_http(&tls::certificates(certificate)?), key))
     });
     Ok(TlsConfig::builder()
         .unversioned_rustls_crypto_provider(tls::provider())
-        .root_certs(RootCerts::new_with_certs(&to_ureq(roots)))
+        .root_certs(RootCerts::new_with_certs(&tls::for_http(&roots)))
         .client_cert(client.transpose()?)
         .build())
 }
 
 impl AdminClient {
+    /// The same client, as if it had been given `--router`.
+    pub fn for_router(&self, name: &str) -> Self {
+        Self { target: Some(name.into()), ..self.clone() }
+    }
+
     /// `timeout` covers the whole answer. Any status but a success is returned as an error.
     fn send(
         &self,
@@ -98,11 +108,15 @@ impl AdminClient {
             true => ("https", config.tls_config(tls_config(&self.login)?)),
             false => ("http", config),
         };
+        let prefix =
+            self.target.as_ref().map(|name| member_route("/routers", name)).unwrap_or_default();
         let mut request = Request::builder()
             .method(method)
-            .uri(format!("{scheme}://{}{path}", self.admin))
+            .uri(format!("{scheme}://{}{prefix}{path}", self.admin))
             .header(CONTENT_TYPE, "application/json");
-        if let Some((user, password)) = self.login.user_and_password() {
+        if let Some(token) = self.login.token() {
+            request = request.header(AUTHORIZATION, format!("Bearer {}", token.escape_default()));
+        } else if let Some((user, password)) = self.login.user_and_password() {
             request = request.header(
                 AUTHORIZATION,
                 format!("Basic {}", BASE64_STANDARD.encode(format!("{user}:{password}"))),
@@ -116,11 +130,17 @@ impl AdminClient {
         if status.is_success() {
             return Ok(response);
         }
-        Err(match serde_json::from_str::<Failure>(&self.body_of(response)?) {
+        let message = match serde_json::from_str::<Failure>(&self.body_of(response)?) {
+            Ok(failure) if self.target.is_some() && failure.error.starts_with(NO_SUCH_ROUTE) => {
+                format!(
+                    "{}; or the router at {} is too old for --router",
+                    failure.error, self.admin
+                )
+            }
             Ok(failure) => failure.error,
             Err(_) => format!("{} answered {status}; is it a router's admin listener?", self.admin),
-        }
-        .into())
+        };
+        Err(Refused { status, message }.into())
     }
 
     fn request(&self, method: Method, route: &str, body: Vec<u8>) -> Outcome<String> {
@@ -158,6 +178,17 @@ impl AdminClient {
 
     pub fn delete(&self, route: &str) -> Outcome<String> {
         self.request(Method::DELETE, route, Vec::new())
+    }
+
+    /// Returns whether there was anything to delete.
+    pub fn delete_if_present(&self, route: &str) -> Outcome<bool> {
+        let is_absent = |own: &Refused| {
+            own.status == StatusCode::NOT_FOUND && !own.message.starts_with(NO_SUCH_ROUTE)
+        };
+        match self.delete(route) {
+            Err(error) if error.downcast_ref().is_some_and(is_absent) => Ok(false),
+            outcome => outcome.map(|_| true),
+        }
     }
 
     fn unreachable(&self, error: ureq::Error) -> String {

@@ -4,6 +4,7 @@
 //! and `report`, `problems` and `table` turn the answers into text. `ibm_flags` parses the arguments
 //! of IBM MQ's commands, which are in `authorities`. Each other module has one group of commands.
 
+mod audit;
 mod authorities;
 mod backlog;
 mod backlog_files;
@@ -11,6 +12,7 @@ mod client;
 mod clients;
 mod drain;
 mod explain;
+mod fleet;
 mod ibm_flags;
 mod instances;
 mod operations;
@@ -33,12 +35,16 @@ use super::outcome::Outcome;
 use crate::admin::api;
 use crate::client::{Property, Value};
 use crate::names::{ClientId, DurableName, SESSION_NAME};
-use client::{AdminClient, member_route};
+pub use client::AdminClient;
+use client::member_route;
+pub use fleet::on_each;
 
 #[derive(Subcommand)]
 pub enum Command {
     /// Show what is wrong, then links, routes, remote subscriptions, queues, drops, and who holds a root back
-    Status(AdminClient),
+    Status(fleet::StatusArgs),
+    /// List who has changed what, and who was refused
+    Audit(audit::Args),
     /// Exit with 0 if the router, or this instance of it, is ready
     Ready(operations::ReadyArgs),
     /// List the connected clients and their consumers, or disconnect one
@@ -179,7 +185,12 @@ pub enum RouterCommand {
     /// The other routers, with their routes and subscriptions
     List,
     /// Forget a router: its stored interest, and the messages that wait for it
-    Delete { name: String },
+    Delete {
+        name: String,
+        /// Also have every other router forget it
+        #[arg(long)]
+        everywhere: bool,
+    },
     /// Turn clients away, hand everything to the other members, and wait until nothing is left
     Drain(drain::Args),
 }
@@ -218,7 +229,8 @@ pub struct TraceArgs {
 
 pub fn run(command: Command) -> Outcome {
     match command {
-        Command::Status(admin) => admin.show(admin.get("status")?, report::status),
+        Command::Status(args) => fleet::status(args),
+        Command::Audit(args) => audit::run(args),
         Command::Ready(args) => operations::ready(args),
         Command::Clients(args) => clients::run(args),
         Command::Backup(args) => operations::backup(args),
@@ -255,7 +267,10 @@ pub fn run(command: Command) -> Outcome {
                 admin.show(admin.get("routers")?, |routers: &Vec<_>| report::routers(routers))
             }
             RouterCommand::Drain(args) => drain::run(args, &admin),
-            RouterCommand::Delete { name } => {
+            RouterCommand::Delete { name, everywhere: true } => {
+                fleet::delete_everywhere(&name, &admin)
+            }
+            RouterCommand::Delete { name, .. } => {
                 admin.delete(&member_route("routers", &name)).map(drop)
             }
         },

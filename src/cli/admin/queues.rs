@@ -11,7 +11,7 @@ use super::table::table;
 use crate::admin::api;
 use crate::cli::outcome::Outcome;
 use crate::names::DEAD_LETTER_QUEUE;
-use crate::text::{escape_controls, excerpt};
+use crate::text::escape_controls;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -169,7 +169,7 @@ fn messages(messages: &[api::Message]) -> String {
             message.body_bytes.to_string(),
             message.sequence.to_string(),
             properties.join(" "),
-            excerpt(&message.body).into(),
+            report::body_start(message),
         ]
     };
     table(["TIME", "TOPIC", "BYTES", "SEQUENCE", "PROPERTIES", "BODY"], messages.iter().map(row))

@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::problems::problems;
 use super::table::{age, table};
 use crate::admin::api;
-use crate::text::escape_controls;
+use crate::text::{escape_controls, excerpt};
 
 const ALL_WELL: &str = "Nothing needs attention.\n";
 const QUEUES_IN_STATUS: usize = 40;
@@ -25,7 +25,7 @@ fn counts(counts: &BTreeMap<String, u64>) -> String {
     counts.iter().map(|(reason, count)| format!("{reason} {count}")).collect::<Vec<_>>().join(", ")
 }
 
-fn mebibytes(bytes: u64) -> String {
+pub fn mebibytes(bytes: u64) -> String {
     format!("{:.1} MiB", bytes as f64 / f64::from(1 << 20))
 }
 
@@ -197,6 +197,14 @@ pub fn queues<'a>(queues: impl IntoIterator<Item = &'a api::Queue>) -> String {
         ["QUEUE", "KIND", "TOPIC", "DEPTH", "UNACKED", "OLDEST", "CONNECTED", "STATE", "DROPPED"],
         queues.into_iter().map(row),
     )
+}
+
+pub fn body_start(message: &api::Message) -> String {
+    if message.is_body_withheld {
+        "(not for a viewer)".into()
+    } else {
+        excerpt(&message.body).into()
+    }
 }
 
 pub fn names(names: &[api::Name]) -> String {

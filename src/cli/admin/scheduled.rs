@@ -5,11 +5,11 @@ use std::time::Duration;
 use indicatif::ProgressBar;
 
 use super::client::{AdminClient, with_query};
+use super::report;
 use super::table::table;
 use crate::admin::api;
 use crate::cli::moment;
 use crate::cli::outcome::Outcome;
-use crate::text::excerpt;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -149,7 +149,7 @@ fn describe(page: &api::ScheduledPage) -> String {
             },
             message.body_bytes.to_string(),
             properties.join(" "),
-            excerpt(&message.body).into(),
+            report::body_start(message),
         ]
     };
     let rows =

@@ -1,11 +1,12 @@
 //! Writes `sys$authentication`, and the parts of other swiftlets that control access: host lists,
 //! TLS, topic objects and topic policies.
 
-use std::path::PathBuf;
+use std::path::Path;
 
 use super::node::{Node, element, named};
 use crate::config::{
-    AuthSettings, HostList, POLICY_PROPERTIES, Password, TopicAttributes, TopicPolicy, User,
+    AuthSettings, HostList, KeySource, LdapSettings, POLICY_PROPERTIES, Password, TokenIssuer,
+    TopicAttributes, TopicPolicy, User,
 };
 use crate::tls::TlsFiles;
 
@@ -13,13 +14,16 @@ pub fn hosts(hosts: &HostList) -> impl Iterator<Item = Node> {
     hosts.0.iter().map(|rule| named("host-access-entry", rule))
 }
 
+fn path(path: impl AsRef<Path>) -> String {
+    std::path::absolute(&path).unwrap_or(path.as_ref().into()).display().to_string()
+}
+
 pub fn tls(files: &TlsFiles) -> Node {
-    let path =
-        |path: &PathBuf| std::path::absolute(path).unwrap_or(path.clone()).display().to_string();
     element("tls")
         .with_some("certificate", files.certificate_and_key.as_ref().map(|paths| path(&paths.0)))
         .with_some("key", files.certificate_and_key.as_ref().map(|paths| path(&paths.1)))
         .with_some("ca", files.ca.as_ref().map(path))
+        .with_some("crl", files.crl.as_ref().map(path))
         .with_some("client-certificate", files.certificate_optional.then_some("optional"))
 }
 
@@ -59,6 +63,40 @@ fn user(name: &str, user: &User) -> Node {
         .list("host-access-list", hosts(&user.hosts))
 }
 
+fn token_issuer(issuer: &TokenIssuer) -> Node {
+    let algorithms = Vec::from_iter(issuer.algorithms.iter().map(|one| format!("{one:?}")));
+    let node = named("token-issuer", &issuer.name)
+        .with("audience", &issuer.audience)
+        .with("algorithms", algorithms.join(","))
+        .with("refresh-time", issuer.refresh_time.as_millis())
+        .with("user-claim", &issuer.user_claim)
+        .with("groups-claim", &issuer.groups_claim);
+    match &issuer.keys {
+        KeySource::Url { url, ca } => {
+            node.with("jwks-url", url).with_some("ca", ca.as_ref().map(path))
+        }
+        KeySource::JwksFile(file) => node.with("jwks-file", path(file)),
+        KeySource::PublicKeyFile(file) => node.with("public-key-file", path(file)),
+    }
+}
+
+fn ldap(settings: &LdapSettings) -> Node {
+    let LdapSettings { url, ca, bind, users, groups, timeout, cache_time } = settings;
+    element("ldap")
+        .with("url", url)
+        .with_some("ca", ca.as_ref().map(path))
+        .with_some("bind-dn", bind.as_ref().map(|(dn, _)| dn))
+        .with_secret("bind-password", bind.as_ref().map(|_| "MARTLET_LDAP_PASSWORD"))
+        .with("user-base", &users.base)
+        .with("user-filter", &users.filter)
+        .with("user-attribute", &users.attribute)
+        .with_some("group-base", groups.as_ref().map(|groups| &groups.base))
+        .with_some("group-filter", groups.as_ref().map(|groups| &groups.filter))
+        .with_some("group-attribute", groups.as_ref().map(|groups| &groups.attribute))
+        .with("timeout", timeout.as_millis())
+        .with("cache-time", cache_time.as_millis())
+}
+
 pub fn authentication(settings: &AuthSettings) -> Node {
     let groups = settings.groups.iter().map(|(name, group)| {
         let topics = group.topics.iter().map(|(name, grant)| {
@@ -87,4 +125,6 @@ pub fn authentication(settings: &AuthSettings) -> Node {
         .list("groups", groups)
         .list("resource-limit-groups", limits)
         .list("users", settings.users.iter().map(|(name, account)| user(name, account)))
+        .list("token-issuers", settings.token_issuers.iter().map(token_issuer))
+        .children(settings.ldap.iter().map(ldap))
 }

@@ -9,7 +9,10 @@ use super::node::Node;
 use crate::config::{Config, Password, Secret};
 
 /// The attributes that may differ from one machine to the next.
-const ADDRESSES: [&str; 12] = [
+const ADDRESSES: [&str; 15] = [
+    "crl",
+    "jwks-file",
+    "public-key-file",
     "proxy-protocol",
     "bindaddress",
     "hostname",
@@ -45,6 +48,8 @@ impl Config {
         let users = users.map(|(Password::Plain(secret) | Password::Hashed(secret))| {
             ("sys$authentication", secret)
         });
+        let ldap = self.auth.ldap.iter().flat_map(|ldap| &ldap.bind);
+        let users = users.chain(ldap.map(|(_, secret)| ("sys$authentication", secret)));
         let links = self
             .routing
             .listeners

@@ -33,12 +33,19 @@ impl Config {
             )
             .child(element("transaction-log").with("force-sync", self.store.force_sync))
             .children(scheduler::backup(&self.scheduler));
+        let remote =
+            Vec::from_iter(self.admin.remote_administrators.iter().map(ToString::to_string));
         named("router", &self.name)
             .child(named("swiftlet", "sys$grpc").list("listeners", self.grpc.iter().map(listener)))
             .child(
                 named("swiftlet", "sys$mgmt")
                     .with("authentication-enabled", self.admin.login_required)
-                    .list("listeners", self.admin.listeners.iter().map(listener)),
+                    .with_some(
+                        "remote-administration",
+                        (!remote.is_empty()).then(|| remote.join(",")),
+                    )
+                    .list("listeners", self.admin.listeners.iter().map(listener))
+                    .children(self.admin.tls.iter().map(access::tls)),
             )
             .child(access::authentication(&self.auth))
             .child(mqtt(&self.mqtt))

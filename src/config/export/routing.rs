@@ -3,6 +3,7 @@
 use super::access;
 use super::listeners::listener;
 use super::node::{Node, named, word};
+use crate::config::routing::ANY_NEIGHBOUR;
 use crate::config::{RouteFilter, RoutingSettings};
 
 /// The environment variable that stands in for every link's password.
@@ -22,7 +23,9 @@ pub fn swiftlet(settings: &RoutingSettings) -> Node {
             .with_secret("password", connector.password.as_ref().map(|_| LINK_PASSWORD))
             .children(connector.tls.iter().map(access::tls))
     });
-    let filters = settings.filters.iter().map(|(neighbour, filter)| {
+    let own = settings.filters.iter().map(|(neighbour, filter)| (neighbour.as_str(), filter));
+    let default = settings.default_filter.iter().map(|filter| (ANY_NEIGHBOUR, filter));
+    let filters = own.chain(default).map(|(neighbour, filter)| {
         named("filter", neighbour)
             .with("type", word(&RouteFilter::TYPES, (filter.include, filter.by_hop)))
             .list("routers", filter.routers.iter().map(|router| named("router", router)))

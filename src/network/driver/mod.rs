@@ -5,6 +5,7 @@
 //! | `listener`, `connectors` | Accept and dial connections |
 //! | `open_link` | Takes a connection through the handshake, and then carries its chunks |
 //! | `handshake` | Checks the other router's version, certificate and password |
+//! | `tunnel` | A stream of bytes to any router, for remote administration |
 //! | `connection` | The two directions of the gRPC stream |
 
 mod connection;
@@ -12,6 +13,7 @@ mod connectors;
 mod handshake;
 mod listener;
 mod open_link;
+mod tunnel;
 
 use std::future::poll_fn;
 use std::sync::Arc;
@@ -21,10 +23,12 @@ use parking_lot::{Mutex, MutexGuard};
 use tokio::time::MissedTickBehavior;
 
 pub use connectors::{ConnectorProblem, ConnectorStatus};
+pub use tunnel::TunnelStream;
 
-use super::{Network, TICK};
+use super::{Network, TICK, TunnelError};
 use crate::config::{Connector, Secret};
 use crate::message::Millis;
+use crate::names::RouterName;
 use crate::tasks::Tasks;
 use crate::transport::listen::Incoming;
 use connectors::Connectors;
@@ -59,6 +63,15 @@ impl Links {
     /// Starts and stops connectors to match the settings. An unchanged connector keeps its link.
     pub fn set_connectors(&self, connectors: &[Connector]) {
         self.connectors.lock().set(connectors, &self.network, &self.tasks);
+    }
+
+    pub fn open_tunnel(&self, router: &RouterName) -> Result<TunnelStream, TunnelError> {
+        TunnelStream::open(&self.network, router)
+    }
+
+    /// Waits for another router to open a tunnel to this one.
+    pub async fn accept_tunnel(&self) -> TunnelStream {
+        TunnelStream::accept(&self.network).await
     }
 
     pub fn connectors(&self) -> Vec<ConnectorStatus> {

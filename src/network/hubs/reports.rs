@@ -24,7 +24,7 @@ pub fn stores_for(
 ) -> bool {
     let hop = routes.get(destination).map_or(destination, |route| &route.path[0]);
     let config = broker.config();
-    let filter = config.routing.filters.get(&origin.path[0]);
+    let filter = config.routing.filter_for(&origin.path[0]);
     *destination != origin.peer.name
         && *destination != config.name
         && filter.is_none_or(|filter| filter.passes(hop, destination))

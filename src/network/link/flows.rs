@@ -33,6 +33,7 @@ enum Subject {
     /// This and `Data` hold the lane's root topic.
     Acks(String),
     Data(String),
+    Tunnel(u64),
     Unknown,
 }
 
@@ -52,7 +53,10 @@ impl FlowKey {
 
     /// Whether the flow's frames go ahead of messages and retained values.
     pub fn is_control(&self) -> bool {
-        !matches!(self.subject, Subject::Data(_) | Subject::RetainedPages | Subject::HubReports)
+        !matches!(
+            self.subject,
+            Subject::Data(_) | Subject::Tunnel(_) | Subject::RetainedPages | Subject::HubReports
+        )
     }
 }
 
@@ -124,6 +128,7 @@ impl QueuedFrame {
             Some(routed::Kind::HubReport(page)) => {
                 (Subject::HubReports, Summary::Page { after: page.after, filter: None })
             }
+            Some(routed::Kind::Tunnel(frame)) => (Subject::Tunnel(frame.id), Summary::Changes),
             None => (Subject::Unknown, Summary::Request),
         };
         let origin = routed.origin.clone().unwrap_or_default();

@@ -19,6 +19,7 @@ mod round_robin;
 mod tests;
 
 use std::task::Waker;
+use std::time::Duration;
 
 pub use outbox::{Allowance, Offer};
 pub use pacer::{MAX_CHUNK_BYTES, MAX_WINDOW_BYTES};
@@ -52,6 +53,11 @@ pub struct LinkStatus {
     pub address: String,
     /// The frames that were dropped because the outbox was full.
     pub frames_dropped: u64,
+    /// The bytes of frames since the link came up, without those of TLS and HTTP/2.
+    pub sent_bytes: u64,
+    pub received_bytes: u64,
+    /// `None` until it has been measured, which needs [`Framing::Paced`].
+    pub round_trip: Option<Duration>,
 }
 
 /// This router's end of a link that has passed its handshake.
@@ -65,6 +71,8 @@ pub struct Link {
     outbox: Outbox,
     /// `None` with [`Framing::Plain`].
     pacer: Option<Pacer>,
+    sent_bytes: u64,
+    received_bytes: u64,
     pub silent_ticks: u32,
     sent_since_tick: bool,
     /// Nothing was sent for a whole tick, so a chunk must go even if it is empty.
@@ -82,6 +90,8 @@ impl Link {
             advertised_routes: Routes::default(),
             outbox: Outbox::default(),
             pacer: (framing == Framing::Paced).then(Pacer::default),
+            sent_bytes: 0,
+            received_bytes: 0,
             silent_ticks: 0,
             sent_since_tick: false,
             owes_ping: false,
@@ -98,6 +108,9 @@ impl Link {
             router: self.peer.name.clone(),
             address: self.address.clone(),
             frames_dropped: self.outbox.flows.dropped,
+            sent_bytes: self.sent_bytes,
+            received_bytes: self.received_bytes,
+            round_trip: self.pacer.as_ref().and_then(|pacer| pacer.round_trip),
         }
     }
 
@@ -145,6 +158,7 @@ impl Link {
 
     pub fn receive(&mut self, arrival: &Arrival, now: Uptime) {
         self.silent_ticks = 0;
+        self.received_bytes += arrival.bytes;
         if self.pacer.as_mut().is_some_and(|pacer| pacer.receive(arrival, now)) {
             self.wake();
         }
@@ -165,6 +179,7 @@ impl Link {
         let mut chunk = chunk.or_else(|| must_send.then(Chunk::default))?;
         self.pacer.iter_mut().for_each(|pacer| pacer.send(&mut chunk, now));
         self.sent_since_tick = true;
+        self.sent_bytes += chunk.data.len() as u64;
         Some(chunk)
     }
 }

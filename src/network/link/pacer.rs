@@ -2,6 +2,8 @@
 //! with the neighbour. All other data waits in the outbox, where more urgent frames can still
 //! overtake it.
 
+use std::time::Duration;
+
 use super::outbox::Sizes;
 use super::reassembly::Arrival;
 use crate::message::Uptime;
@@ -13,6 +15,8 @@ pub const MAX_WINDOW_BYTES: u32 = 8 << 20;
 const MIN_CHUNK_BYTES: usize = 512;
 const MIN_FRAME_BYTES: usize = 1 << 10;
 const MAX_FRAME_BYTES: usize = 256 << 10;
+/// How often the round trip is measured.
+const TIMING_INTERVAL: Duration = Duration::from_secs(5);
 
 /// The smallest window takes half a second at 16 kbit/s.
 const LIMITS: Limits = Limits {
@@ -39,6 +43,11 @@ pub struct Pacer {
     reported_bytes: u64,
     /// The neighbour has asked for a receipt, and none has been sent since.
     owes_receipt: bool,
+    /// When the last chunk was sent whose round trip is measured.
+    timed_at: Uptime,
+    /// That chunk's end offset, until its receipt has come.
+    timed_offset: Option<u64>,
+    pub round_trip: Option<Duration>,
 }
 
 impl Default for Pacer {
@@ -49,6 +58,9 @@ impl Default for Pacer {
             received: Receipt::default(),
             reported_bytes: 0,
             owes_receipt: false,
+            timed_at: Uptime::LONG_AGO,
+            timed_offset: None,
+            round_trip: None,
         }
     }
 }
@@ -71,13 +83,19 @@ impl Pacer {
 
     /// Counts an outgoing chunk, and adds a receipt or a request for one where that is due.
     pub fn send(&mut self, chunk: &mut Chunk, now: Uptime) {
+        let is_timed = !chunk.data.is_empty()
+            && self.timed_offset.is_none()
+            && now.since(self.timed_at) >= TIMING_INTERVAL;
         if !chunk.data.is_empty() {
-            self.window.send(chunk.data.len() as u64, now);
+            let end_offset = self.window.send(chunk.data.len() as u64, now);
+            if is_timed {
+                (self.timed_at, self.timed_offset) = (now, Some(end_offset));
+            }
             self.bytes_since_request += chunk.data.len() as u64;
         }
         // Sparse traffic asks for no receipt, and so costs no extra write at the other end.
         let enough = if self.window.has_room() { self.window.bytes() / 4 } else { 1 };
-        chunk.wants_receipt = self.bytes_since_request >= enough;
+        chunk.wants_receipt = is_timed || self.bytes_since_request >= enough;
         if chunk.wants_receipt {
             self.bytes_since_request = 0;
         }
@@ -97,6 +115,9 @@ impl Pacer {
         self.owes_receipt |= arrival.wants_receipt && self.reported_bytes < self.received.bytes;
         if let Some(receipt) = arrival.receipt {
             self.window.acknowledge(receipt.bytes, receipt.at_ms, now);
+            if self.timed_offset.take_if(|offset| *offset <= receipt.bytes).is_some() {
+                self.round_trip = Some(now.since(self.timed_at));
+            }
         }
         self.must_send() || (was_full && self.window.has_room())
     }

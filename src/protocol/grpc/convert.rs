@@ -50,7 +50,9 @@ impl From<LoginError> for Status {
     fn from(error: LoginError) -> Self {
         match error {
             LoginError::NotAuthorized => Self::unauthenticated(error.to_string()),
-            LoginError::Busy | LoginError::Draining => Self::unavailable(error.to_string()),
+            LoginError::Busy | LoginError::Unavailable | LoginError::Draining => {
+                Self::unavailable(error.to_string())
+            }
             LoginError::TooManyConnections => Self::resource_exhausted(error.to_string()),
         }
     }

@@ -29,6 +29,7 @@ pub fn shutting_down() -> Status {
 pub fn disconnected(why: &Disconnected) -> Status {
     match why {
         Disconnected::ByAdministrator(_) => Status::aborted(why.to_string()),
+        Disconnected::TokenExpired => Status::unauthenticated(why.to_string()),
         Disconnected::Draining => Status::unavailable(why.to_string()),
     }
 }

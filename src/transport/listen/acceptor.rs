@@ -7,10 +7,12 @@ use std::path::Path;
 use std::sync::Arc;
 
 use tokio::net::TcpStream;
+use tokio::sync::watch;
 use tokio_rustls::TlsAcceptor;
 use tokio_util::either::Either;
 
 use super::accepted::{Io, LOGIN_TIME, Stream};
+use super::revocable::{Revocable, Verifier};
 use crate::tls::{HTTP2, Names, TlsFiles};
 
 /// The metadata that shows whether a file has been replaced or changed.
@@ -48,11 +50,13 @@ pub struct Acceptor {
     tried: Option<(TlsFiles, Vec<Option<FileVersion>>)>,
     /// Made from the last files that could be used.
     working: Option<TlsAcceptor>,
+    /// The connections that have shown a certificate watch this.
+    verifier: watch::Sender<Verifier>,
 }
 
 impl Acceptor {
     pub fn new(alpn: Alpn) -> Self {
-        Self { alpn, tried: None, working: None }
+        Self { alpn, tried: None, working: None, verifier: watch::Sender::default() }
     }
 
     /// Reads the files again if they have changed. If they cannot be used, it logs that and keeps
@@ -69,6 +73,8 @@ impl Acceptor {
             .map_or(Ok(()), |certificate| certificate.check_not_expired(jiff::Timestamp::now()));
         match is_current.and_then(|()| files.server_config()) {
             Ok(mut config) => {
+                self.verifier
+                    .send_replace(files.crl.as_ref().and_then(|_| files.client_verifier().ok()));
                 config.alpn_protocols.extend((self.alpn == Alpn::Http2).then(|| HTTP2.to_vec()));
                 if self.working.replace(Arc::new(config).into()).is_some() {
                     tracing::info!("new TLS files are in use");
@@ -84,19 +90,27 @@ impl Acceptor {
     /// Returns the handshake for one connection, with the files as they are now.
     pub fn handshake(&mut self, files: &TlsFiles) -> Handshake {
         self.refresh(files);
-        Handshake(self.working.clone())
+        Handshake { acceptor: self.working.clone(), verifiers: self.verifier.subscribe() }
     }
 }
 
 /// A TLS handshake that has not begun.
-pub struct Handshake(Option<TlsAcceptor>);
+pub struct Handshake {
+    acceptor: Option<TlsAcceptor>,
+    verifiers: watch::Receiver<Verifier>,
+}
 
 impl Handshake {
     /// Yields the stream, and the names in the peer's certificate.
     pub async fn run(self, stream: TcpStream) -> io::Result<(Stream, Option<Names>)> {
-        let acceptor = self.0.ok_or_else(|| io::Error::other("the listener has no certificate"))?;
+        let acceptor =
+            self.acceptor.ok_or_else(|| io::Error::other("the listener has no certificate"))?;
         let stream = tokio::time::timeout(LOGIN_TIME, acceptor.accept(stream)).await??;
         let names = Names::of_peer(stream.get_ref().1);
-        Ok((Either::Right(Box::new(stream) as Box<dyn Io>), names))
+        let stream: Box<dyn Io> = match stream.get_ref().1.peer_certificates().map(<[_]>::to_vec) {
+            Some(chain) => Box::new(Revocable::new(stream, chain, self.verifiers)),
+            None => Box::new(stream),
+        };
+        Ok((Either::Right(stream), names))
     }
 }

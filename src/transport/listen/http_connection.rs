@@ -42,8 +42,8 @@ impl HttpConnection {
         }
     }
 
-    /// The user and the password in a Basic `authorization` header. For any other header, or none,
-    /// it returns an empty name and no password.
+    /// The user and the password in a Basic `authorization` header. A bearer token is a password
+    /// with an empty name. For any other header, or none, it returns an empty name and no password.
     pub fn credentials(header: Option<&[u8]>) -> (Box<str>, Option<Vec<u8>>) {
         let basic = |header: &[u8]| {
             let (scheme, encoded) = header.split_at_checked(6)?;
@@ -54,6 +54,10 @@ impl HttpConnection {
             let (user, password) = decoded.split_at(decoded.iter().position(|byte| *byte == b':')?);
             Some((str::from_utf8(user).ok()?.into(), Some(password[1..].to_vec())))
         };
-        header.and_then(basic).unwrap_or_default()
+        let bearer = |header: &[u8]| {
+            let (scheme, token) = header.split_at_checked(7)?;
+            scheme.eq_ignore_ascii_case(b"bearer ").then(|| (Box::default(), Some(token.to_vec())))
+        };
+        header.and_then(|header| basic(header).or_else(|| bearer(header))).unwrap_or_default()
     }
 }

@@ -9,6 +9,7 @@
 //! | `occupancy` | Enforces `max-connections`, and counts refusals |
 //! | `arrival` | Reads a proxy's header, and does the TLS handshake |
 //! | `proxy`, `acceptor` | The PROXY protocol; TLS, with certificates that can be replaced |
+//! | `revocable` | Cuts a connection whose certificate has been revoked |
 //! | `accepted` | The types that a protocol receives |
 //! | `pre_auth`, `http_connection` | For HTTP and gRPC only: limits before a login, and the state that requests share |
 
@@ -21,6 +22,7 @@ mod http_connection;
 mod occupancy;
 mod pre_auth;
 mod proxy;
+mod revocable;
 mod socket;
 
 pub use accepted::{Accepted, Incoming, Io, LOGIN_TIME, Peer, Stream};

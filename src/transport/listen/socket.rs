@@ -89,7 +89,7 @@ impl Socket {
     /// configuration, so that each connection gets the latest settings.
     pub fn accept(
         self,
-        config: watch::Receiver<Arc<Config>>,
+        mut config: watch::Receiver<Arc<Config>>,
         current: impl Fn(&Config) -> Option<&Listener> + Send + 'static,
         alpn: Alpn,
         tasks: &Tasks,
@@ -100,9 +100,17 @@ impl Socket {
         let listener: Arc<str> = self.settings.name.as_str().into();
         tasks.spawn(async move {
             loop {
-                let (stream, address) = self.next().await;
+                let arrived = tokio::select! {
+                    arrived = self.next() => Some(arrived),
+                    Ok(()) = config.changed() => None,
+                };
                 let config = config.borrow().clone();
                 let settings = current(&config).unwrap_or(&self.settings);
+                let Some((stream, address)) = arrived else {
+                    // A reload may have brought a revocation.
+                    settings.tls.iter().for_each(|files| acceptor.refresh(files));
+                    continue;
+                };
                 let is_local = self.settings.is_loopback();
                 let peer = Peer { address, names: None, listener: listener.clone(), is_local };
                 let is_proxy = settings.proxies.lists(address.ip());

@@ -1,6 +1,7 @@
 //! Users, TLS, IBM MQ's topic tree and Amlen's policies. Each user's password is its name and `-pw`.
 
 mod amlen;
+mod external;
 mod ibm;
 mod login;
 mod ownership;

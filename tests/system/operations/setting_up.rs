@@ -2,19 +2,8 @@
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
-use std::path::Path;
-use std::process::Command;
 
 use crate::harness::*;
-
-/// Runs a script in the folder, with the binary as `martlet`.
-fn shell(folder: &Path, script: &str) -> Process {
-    let path = format!("{}:/usr/bin:/bin", Path::new(BINARY).parent().unwrap().display());
-    Process::spawn(
-        Command::new("sh").current_dir(folder).env("PATH", path).args(["-ec", script]),
-        b"",
-    )
-}
 
 #[test]
 fn the_commands_that_init_prints_start_a_secured_network() {
@@ -40,20 +29,15 @@ fn the_commands_that_init_prints_start_a_secured_network() {
     eventually("all were ready", || routers.iter().all(|own| own.out().contains("is ready")));
 
     let as_user = |user: &str, command: &str| sh(&format!(". './my net/{user}.env'; {command}"));
-    as_user("app", &format!("martlet sub a.b --durable d --count 0 --server {two}:4300")).success();
+    // Each router has passwords of its own.
+    as_user("app", &format!("martlet pub a.b stolen --server {two}:4300"))
+        .fails_with("not authorized");
+    as_user("logins/two/app", "martlet sub a.b --durable d --count 0").success();
     eventually("the interest arrived", || {
         as_user("admin", "martlet trace a.b --json").out.contains("forwarded")
     });
-    assert_eq!(
-        as_user(
-            "app",
-            &format!(
-                "martlet pub a.b hello; martlet sub --durable d --count 1 --server {two}:4300"
-            )
-        )
-        .success(),
-        "hello\n"
-    );
+    as_user("app", "martlet pub a.b hello").success();
+    assert_eq!(as_user("logins/two/app", "martlet sub --durable d --count 1").success(), "hello\n");
     as_user("app", "martlet status").fails_with("not authorized");
     as_user("app", "unset MARTLET_USER; martlet pub a hello").fails_with("not authorized");
     as_user(
@@ -79,6 +63,11 @@ fn init_refuses_a_network_that_could_not_work() {
         ("a=host:4100", "without a port"),
         ("../a", "a router's name"),
         ("ca.pem", "nothing was written"),
+        ("a b@c", "not among the routers"),
+        ("a b@c c@b", "in a circle"),
+        ("a b=far.example@a", "on loopback"),
+        ("a localhost", "no router can be called"),
+        ("a b --admin-from c", "not among the routers"),
     ] {
         shell(folder.path(), &format!("martlet init net {arguments}")).finish().fails_with(cause);
     }

@@ -4,9 +4,11 @@
 //! the OpenAPI document.
 
 mod access;
+mod audit;
 mod backlog;
 mod clients;
 mod cluster;
+mod fleet;
 mod instances;
 mod queues;
 mod scheduled;
@@ -20,9 +22,11 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use access::*;
+pub use audit::*;
 pub use backlog::*;
 pub use clients::*;
 pub use cluster::*;
+pub use fleet::*;
 pub use instances::*;
 pub use queues::*;
 pub use scheduled::*;

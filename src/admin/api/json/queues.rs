@@ -193,6 +193,9 @@ pub struct Message {
     pub body: String,
     /// The body is not UTF-8.
     pub is_base64: bool,
+    /// `body` is empty, because a viewer may not see it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_body_withheld: bool,
     /// When browsing a queue: the value of `after` for the page that follows this message.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cursor: Option<String>,

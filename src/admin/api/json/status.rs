@@ -32,6 +32,9 @@ pub struct Status {
     pub xa: super::xa::XaSummary,
     /// The disk is below its free-space floor.
     pub is_disk_full: bool,
+    /// When the first of the router's certificates expires, in milliseconds since 1970.
+    #[serde(default)]
+    pub certificate_expiry_ms: Option<u64>,
     /// Over all queues, also those that `limit` leaves out.
     pub totals: Totals,
     /// By reason, since the start.
@@ -108,6 +111,14 @@ pub struct Link {
     pub address: String,
     /// Relayed frames that found the link's queue full, and that their origin sends again.
     pub frames_dropped: u64,
+    /// Since the link came up.
+    #[serde(default)]
+    pub sent_bytes: u64,
+    #[serde(default)]
+    pub received_bytes: u64,
+    /// Measured every 5 seconds. Absent if the other router is too old for that.
+    #[serde(default)]
+    pub round_trip_ms: Option<u64>,
 }
 
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
@@ -124,6 +135,12 @@ pub struct Router {
     pub name: String,
     /// From the neighbour to the router itself; absent while it is unreachable.
     pub route: Option<Vec<String>>,
+    /// While it is unreachable: the route that it last had, if any.
+    #[serde(default)]
+    pub last_route: Vec<String>,
+    /// While it is reachable: since when, or since this router started.
+    #[serde(default)]
+    pub reachable_since_ms: Option<u64>,
     /// While it is unreachable: since when, in milliseconds since 1970.
     #[serde(default)]
     pub unreachable_since_ms: Option<u64>,

@@ -7,14 +7,14 @@ use axum::extract::rejection::BytesRejection;
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
-use axum::{Json, Router, middleware};
+use axum::{Extension, Json, Router, middleware};
 use bytes::Bytes;
 use serde_json::{Map, Value, json};
 use tracing::Span;
 
 use crate::access::{Catalog, CatalogError};
 use crate::admin::api::strict::{KnownNames, refuse_unknown};
-use crate::admin::api::{AdminError, Part, PathName};
+use crate::admin::api::{AdminError, AuditNote, Part, PathName};
 use crate::admin::handles::{CatalogEditor, Current};
 use crate::config::{POLICY_PROPERTIES, PolicyError, TopicPolicy};
 use crate::text::excerpt;
@@ -49,7 +49,7 @@ impl IntoResponse for Reply {
     fn into_response(self) -> Response {
         let code = format!("CWLNA{:04}", self.code);
         let body = json!({"Version": "v1", "Code": code, "Message": self.message});
-        (self.status, Json(body)).into_response()
+        (self.status, Extension(AuditNote(self.message)), Json(body)).into_response()
     }
 }
 

@@ -105,7 +105,7 @@ impl From<LoginError> for Fault {
         Self::new(
             match error {
                 LoginError::NotAuthorized => condition::UNAUTHORIZED_ACCESS,
-                LoginError::Draining => condition::FORCED,
+                LoginError::Draining | LoginError::Unavailable => condition::FORCED,
                 LoginError::Busy | LoginError::TooManyConnections => {
                     condition::RESOURCE_LIMIT_EXCEEDED
                 }

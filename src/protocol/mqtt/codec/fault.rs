@@ -31,6 +31,7 @@ pub mod code {
     pub const QUOTA_EXCEEDED: u8 = 0x97;
     pub const ADMINISTRATIVE_ACTION: u8 = 0x98;
     pub const USE_ANOTHER_SERVER: u8 = 0x9c;
+    pub const MAXIMUM_CONNECT_TIME: u8 = 0xa0;
 }
 
 /// Why a connection is closed.
@@ -65,6 +66,7 @@ impl From<LoginError> for Fault {
         let code = match error {
             LoginError::NotAuthorized => code::NOT_AUTHORIZED,
             LoginError::Busy => code::SERVER_BUSY,
+            LoginError::Unavailable => code::SERVER_UNAVAILABLE,
             LoginError::TooManyConnections => code::QUOTA_EXCEEDED,
             LoginError::Draining => code::USE_ANOTHER_SERVER,
         };
@@ -88,6 +90,7 @@ impl From<Disconnected> for Fault {
             Disconnected::ByAdministrator(_) => {
                 Self::new(code::ADMINISTRATIVE_ACTION, why.to_string())
             }
+            Disconnected::TokenExpired => Self::new(code::MAXIMUM_CONNECT_TIME, why.to_string()),
             Disconnected::Draining => LoginError::Draining.into(),
         }
     }

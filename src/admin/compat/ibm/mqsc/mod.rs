@@ -24,13 +24,15 @@ mod subscriptions;
 mod tests;
 mod topics;
 
-use axum::Json;
+use axum::{Extension, Json};
 use tracing::Span;
 
 pub use command::Objects;
 
 use crate::access::Catalog;
-use crate::admin::api::{self, AdminError, JsonBody, Operation, Part, QueryString, Routes};
+use crate::admin::api::{
+    self, AdminError, AuditNote, JsonBody, Operation, Part, QueryString, Routes,
+};
 use crate::admin::handles::CatalogEditor;
 use command::{CommandError, Context, Outcome, Verb};
 use script::{Operands, Statement};
@@ -97,6 +99,20 @@ fn run_command(context: &mut Context<'_>, statement: &Statement, output_bytes: u
     command(context, verb, Operands::new(statement.words()?.into_iter().skip(1))?)
 }
 
+/// The commands that have changed something. One that has failed is only counted, since it may be
+/// for one of IBM's objects that hold a password.
+fn audit_note(script: &str, outcome: &api::ScriptOutcome) -> AuditNote {
+    let failed = outcome.commands.iter().filter(|command| command.error.is_some()).count();
+    let changes =
+        script::statements(script).zip(&outcome.commands).filter(|(_, own)| is_change(own));
+    let texts = Vec::from_iter(changes.map(|(statement, _)| statement.text));
+    AuditNote(format!("changes: {}, failures: {failed}. {}", texts.len(), texts.join("; ")))
+}
+
+fn is_change(outcome: &api::CommandOutcome) -> bool {
+    outcome.error.is_none() && !outcome.command.starts_with("DIS")
+}
+
 /// The part behind `/mqsc`.
 pub struct Mqsc {
     pub objects: Objects,
@@ -119,11 +135,7 @@ impl Mqsc {
             ))
         };
         let outcome = self.catalog.change(run).await?;
-        let changes = outcome
-            .commands
-            .iter()
-            .filter(|outcome| outcome.error.is_none() && !outcome.command.starts_with("DIS"))
-            .count();
+        let changes = outcome.commands.iter().filter(|outcome| is_change(outcome)).count();
         if changes > 0 {
             tracing::info!(parent: &self.span, changes, "an MQSC script was run");
         }
@@ -147,6 +159,10 @@ pub fn routes(routes: &mut Routes<Mqsc>) {
         Operation::post("/mqsc", "Run an MQSC script")
             .takes::<api::Script>()
             .gives::<api::ScriptOutcome>(),
-        async |mqsc: Part<Mqsc>, body: JsonBody<api::Script>| mqsc.run(&body?.0).await.map(Json),
+        async |mqsc: Part<Mqsc>, body: JsonBody<api::Script>| {
+            let request = body?.0;
+            let outcome = mqsc.run(&request).await?;
+            Ok::<_, AdminError>((Extension(audit_note(&request.script, &outcome)), Json(outcome)))
+        },
     );
 }

@@ -1,45 +1,27 @@
-//! `/metrics`, in Prometheus's text format. Clients choose the names of queues and root topics, so
-//! only a bounded number of those get a series, and their labels have a bounded length.
+//! Turns a router's status into Prometheus's series.
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::sync::Arc;
 
-use axum::Router;
-use axum::http::{StatusCode, header};
-use axum::response::IntoResponse;
-use axum::routing::get;
 use prometheus_client::collector::Collector;
-use prometheus_client::encoding::{DescriptorEncoder, EncodeMetric, prometheus_text};
+use prometheus_client::encoding::{DescriptorEncoder, EncodeMetric};
 use prometheus_client::metrics::MetricType::{self, Counter, Gauge};
 use prometheus_client::metrics::counter::ConstCounter;
 use prometheus_client::metrics::gauge::ConstGauge;
-use prometheus_client::registry::Registry;
-use tokio::task::block_in_place;
 
-use super::api::{self, AdminError, Part, QueryString};
-use super::clients::ClientList;
-use super::guard::METRICS_PATH;
-use super::status::{StatusReporter, shorten};
+use crate::admin::api;
 use crate::broker::DropReason;
-use crate::config::Protocol;
 use crate::text::excerpt;
-
-const MEDIA_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
-/// How many queues and root topics get a series, unless the request has a `limit`.
-const DEFAULT_LIMIT: usize = 1000;
-/// The kinds of queue that get a series. The others come and go with their clients.
-const LASTING_KINDS: [&str; 5] = ["durable", "session", "queue", "shared", "dead-letters"];
 
 /// The figures for one request.
 #[derive(Debug)]
-struct Scrape {
-    status: api::Status,
+pub struct Scrape {
+    pub status: api::Status,
     /// The number of connections by protocol.
-    clients: BTreeMap<&'static str, u64>,
+    pub clients: BTreeMap<&'static str, u64>,
     /// The age of the oldest message in the lanes to each router that has any.
-    oldest_in_lanes_ms: BTreeMap<String, u64>,
-    queues_left_out: usize,
+    pub oldest_in_lanes_ms: BTreeMap<String, u64>,
+    pub queues_left_out: usize,
 }
 
 type Labels = Vec<(&'static str, String)>;
@@ -140,6 +122,10 @@ impl Scrape {
             "Since the oldest of those was prepared; 0 if there is none.",
             status.xa.oldest_age_ms.unwrap_or(0) / 1000,
         )?;
+        if let Some(expiry_ms) = status.certificate_expiry_ms {
+            let help = "When the first of the router's certificates and authorities expires.";
+            out.one(Gauge, "certificate_expiry_timestamp_seconds", help, expiry_ms / 1000)?;
+        }
         out.one(Gauge, "warnings", "Warnings in the status.", status.warnings.len() as u64)?;
         let clients = self
             .clients
@@ -271,6 +257,24 @@ impl Scrape {
         )
     }
 
+    /// Of two links to one router, the older carries the messages, and only it gets series.
+    fn links(&self, out: &mut Writer<'_>) -> fmt::Result {
+        let links =
+            BTreeMap::from_iter(self.status.links.iter().rev().map(|link| (&link.router, link)));
+        let peer = |link: &api::Link| vec![("peer", link.router.clone())];
+        let sent = links.values().map(|link| (peer(link), link.sent_bytes));
+        out.family(Counter, "link_sent_bytes", "Since the link came up.", sent)?;
+        let received = links.values().map(|link| (peer(link), link.received_bytes));
+        out.family(Counter, "link_received_bytes", "Since the link came up.", received)?;
+        let mut family =
+            out.0.encode_descriptor("link_round_trip_seconds", "As last measured.", None, Gauge)?;
+        links.values().try_for_each(|link| {
+            let Some(round_trip_ms) = link.round_trip_ms else { return Ok(()) };
+            ConstGauge::new(round_trip_ms as f64 / 1000.0)
+                .encode(family.encode_family(&peer(link))?)
+        })
+    }
+
     fn network(&self, out: &mut Writer<'_>) -> fmt::Result {
         let status = &self.status;
         let connectors = status.connectors.iter().map(|connector| {
@@ -359,59 +363,7 @@ impl Collector for Scrape {
         self.limits(out)?;
         self.queues(out)?;
         self.network(out)?;
+        self.links(out)?;
         self.status.replication.iter().try_for_each(|group| replication(group, out))
     }
-}
-
-/// The part behind `/metrics`.
-pub struct Metrics {
-    pub status: Arc<StatusReporter>,
-    pub clients: Arc<ClientList>,
-}
-
-impl Metrics {
-    fn scrape(&self, max_entries: usize) -> Result<Scrape, AdminError> {
-        let mut status = self.status.gather()?;
-        let mut lanes = Vec::from_iter(status.queues.extract_if(.., |queue| queue.kind == "lane"));
-        status.queues.retain(|queue| LASTING_KINDS.contains(&queue.kind.as_str()));
-        // Only the length of `held_back` is reported, so that list stays whole.
-        let (lasting_queues, held_back) =
-            (status.queues.len(), std::mem::take(&mut status.held_back));
-        shorten(&mut status, max_entries);
-        status.held_back = held_back;
-        let queues_left_out = lasting_queues - status.queues.len();
-        self.status.queue_list.add_ages(status.queues.iter_mut().chain(&mut lanes));
-        let mut oldest_in_lanes_ms = BTreeMap::<String, u64>::new();
-        for lane in &lanes {
-            if let Some((peer, age)) = lane.name.strip_prefix("rt$").zip(lane.oldest_message_age_ms)
-            {
-                let oldest = oldest_in_lanes_ms.entry(peer.into()).or_default();
-                *oldest = age.max(*oldest);
-            }
-        }
-        let protocols = [Protocol::Grpc, Protocol::Mqtt, Protocol::Amqp, Protocol::Smqp];
-        let mut clients = BTreeMap::from(protocols.map(|protocol| (protocol.name(), 0)));
-        clients.extend(self.clients.count_by_protocol());
-        Ok(Scrape { status, clients, oldest_in_lanes_ms, queues_left_out })
-    }
-
-    fn render(&self, brevity: api::Brevity) -> Result<impl IntoResponse + use<>, AdminError> {
-        let scrape = self.scrape(brevity.limit.unwrap_or(DEFAULT_LIMIT))?;
-        let mut registry = Registry::with_prefix_and_labels(
-            "martlet",
-            [("router".into(), scrape.status.router.clone().into())].into_iter(),
-        );
-        registry.register_collector(Box::new(scrape));
-        let mut body = String::new();
-        prometheus_text::encode(&mut body, &registry)
-            .map_err(|error| AdminError::new(StatusCode::INTERNAL_SERVER_ERROR, error))?;
-        Ok(([(header::CONTENT_TYPE, MEDIA_TYPE)], body))
-    }
-}
-
-pub fn router(metrics: Arc<Metrics>) -> Router {
-    let scrape = async |metrics: Part<Metrics>, query: QueryString<api::Brevity>| {
-        block_in_place(|| metrics.render(query?.0))
-    };
-    Router::new().route(METRICS_PATH, get(scrape)).with_state(metrics)
 }

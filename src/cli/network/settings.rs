@@ -2,18 +2,30 @@
 //! need escaped.
 
 use super::plan::{Placement, Plan, Router};
-use crate::admin::SCRAPERS;
+use crate::config::Role;
 
 pub const GRPC: u16 = 4300;
 pub const ADMIN: u16 = 9089;
-const ROUTING: u16 = 4100;
-const INSTANCES: u16 = 4200;
+pub const ROUTING: u16 = 4100;
+pub const INSTANCES: u16 = 4200;
 /// The registered ports of MQTT and AMQP over TLS.
 const MQTT: u16 = 8883;
 const AMQP: u16 = 5671;
 
 const TLS: &str = r#"<tls certificate="router.pem" key="router.key"/>"#;
 const MUTUAL_TLS: &str = r#"<tls certificate="router.pem" key="router.key" ca="ca.pem"/>"#;
+const LINK_TLS: &str =
+    r#"<tls certificate="router.pem" key="router.key" ca="ca.pem" crl="crl.pem"/>"#;
+
+/// The settings that are the same for all of a command's routers.
+#[derive(Default)]
+pub struct Options {
+    pub cluster: Option<String>,
+    /// For `remote-administration`.
+    pub administrators: Vec<String>,
+    pub hop_limit: Option<usize>,
+    pub isolates_leaves: bool,
+}
 
 pub struct User {
     pub name: &'static str,
@@ -49,7 +61,11 @@ fn listeners(name: &str, port: u16, place: &Placement, tls: &str) -> String {
 /// Renders the users. There is no topic policy, since a policy's limit would take the place of flow control.
 fn authentication(users: &[User]) -> String {
     let user = |User { name, group, hash }: &User| {
-        let limit = if *group == SCRAPERS { r#" resource-limit-group="no-client""# } else { "" };
+        let limit = if *group == Role::Metrics.group() {
+            r#" resource-limit-group="no-client""#
+        } else {
+            ""
+        };
         format!("<user name=\"{name}\" group=\"{group}\"{limit} password-hash=\"{hash}\"/>\n")
     };
     let content = block("users", "", &users.iter().map(user).collect::<String>())
@@ -77,12 +93,47 @@ fn connectors(plan: &Plan, router: &Router) -> String {
                         r#" name="{name}" hostname="{host}" port="{}" retry-time="2000""#,
                         ROUTING + port_offset
                     ),
-                    MUTUAL_TLS,
+                    LINK_TLS,
                 )
             });
         each.collect()
     };
-    block("connectors", "", &plan.dialled_by(router).into_iter().map(to).collect::<String>())
+    block("connectors", "", &plan.dialled_by(router).map(to).collect::<String>())
+}
+
+fn filter<'a>(neighbour: &str, kind: &str, routers: impl Iterator<Item = &'a Router>) -> String {
+    let attributes = format!(r#" name="{neighbour}" type="{kind}_by_destination""#);
+    let routers: String =
+        routers.map(|router| format!("<router name=\"{}\"/>\n", router.name)).collect();
+    match routers.is_empty() {
+        true => format!("<filter{attributes}/>\n"),
+        false => block("filter", &attributes, &block("routers", "", &routers)),
+    }
+}
+
+fn filters(plan: &Plan, router: &Router, options: &Options) -> String {
+    let (remark, filters) = if plan.is_leaf(router) {
+        let none = (router.hubs.len() > 1).then(|| filter("%", "include", [].into_iter()));
+        ("It carries nothing from one of its hubs to another.", none.unwrap_or_default())
+    } else if options.isolates_leaves {
+        let trunk = Vec::from_iter(
+            plan.routers.iter().filter(|own| !plan.is_leaf(own) && own.name != router.name),
+        );
+        let unfiltered =
+            trunk.iter().map(|own| filter(own.name.as_str(), "exclude", [].into_iter()));
+        let filters = unfiltered.chain([filter("%", "include", trunk.iter().copied())]).collect();
+        (
+            "The routers that have a filter of their own see all others. Any other sees only those.",
+            filters,
+        )
+    } else {
+        Default::default()
+    };
+    if filters.is_empty() {
+        filters
+    } else {
+        format!("<!-- {remark} -->\n{}", block("filters", "", &filters))
+    }
 }
 
 fn replication(router: &Router) -> String {
@@ -101,23 +152,44 @@ fn replication(router: &Router) -> String {
 pub fn file(
     plan: &Plan,
     (router, index): (&Router, usize),
-    cluster: Option<&str>,
+    options: &Options,
     users: &[User],
 ) -> String {
     let place = &router.places[index];
     let mut swiftlets = vec![authentication(users)];
-    for (name, listener, port) in [
-        ("grpc", "clients", GRPC),
-        ("mqtt", "mqtt", MQTT),
-        ("amqp", "amqp", AMQP),
-        ("mgmt", "admin", ADMIN),
-    ] {
+    for (name, listener, port) in
+        [("grpc", "clients", GRPC), ("mqtt", "mqtt", MQTT), ("amqp", "amqp", AMQP)]
+    {
         swiftlets.push(swiftlet(name, "", &listeners(listener, port, place, TLS)));
     }
+    let attribute = |name: &str, value: Option<String>| {
+        value.map(|value| format!(r#" {name}="{value}""#)).unwrap_or_default()
+    };
+    let administrators = Vec::from_iter(
+        options
+            .administrators
+            .iter()
+            .map(String::as_str)
+            .filter(|name| *name != router.name.as_str()),
+    );
+    swiftlets.push(swiftlet(
+        "mgmt",
+        &attribute(
+            "remote-administration",
+            (!administrators.is_empty()).then(|| administrators.join(",")),
+        ),
+        &listeners("admin", ADMIN, place, TLS),
+    ));
     swiftlets.push(swiftlet(
         "routing",
-        &cluster.map(|name| format!(r#" cluster="{name}""#)).unwrap_or_default(),
-        &(listeners("routers", ROUTING, place, MUTUAL_TLS) + &connectors(plan, router)),
+        &(attribute("cluster", options.cluster.clone())
+            + &attribute(
+                "route-announce-hop-limit",
+                options.hop_limit.map(|limit| limit.to_string()),
+            )),
+        &(listeners("routers", ROUTING, place, LINK_TLS)
+            + &connectors(plan, router)
+            + &filters(plan, router, options)),
     ));
     swiftlets.extend((router.places.len() > 1).then(|| replication(router)));
     swiftlets.extend((!router.has_one_file()).then(|| {
