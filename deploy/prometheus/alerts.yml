@@ -2,8 +2,17 @@
 groups:
   - name: martlet
     rules:
+      # A router counts as gone when half of those that know it miss it. So a shop that is cut off
+      # is one alert, and neither one from each other router nor one for each that it misses itself.
+      - record: peer:martlet_peer_reachable:gone
+        expr: avg by (peer) (min by (router, peer) (martlet_peer_reachable)) <= 0.5
+      # A router that is gone has the alert MartletRouterUnreachable instead.
       - alert: MartletNotScraped
-        expr: up{job="martlet"} == 0
+        expr: >-
+          up{job="martlet"} == 0
+          unless on (instance) label_replace(peer:martlet_peer_reachable:gone, "instance", "$1", "peer", "(.*)")
+          unless on (instance) (last_over_time(martlet_build_info[1d])
+          and on (router) label_replace(peer:martlet_peer_reachable:gone, "router", "$1", "peer", "(.*)"))
         for: 1m
         labels: {severity: critical}
         annotations:
@@ -25,11 +34,16 @@ groups:
         annotations:
           summary: "{{ $labels.router }} is near its limit: {{ $labels.limit }}"
       - alert: MartletRouterUnreachable
-        expr: min by (router, peer) (martlet_peer_reachable) == 0
+        expr: max by (peer) (peer:martlet_peer_reachable:gone)
         for: 2m
         labels: {severity: critical}
         annotations:
-          summary: "{{ $labels.router }} has no route to {{ $labels.peer }}"
+          summary: "The router {{ $labels.peer }} is unreachable"
+      - alert: MartletCertificateExpires
+        expr: min by (router) (martlet_certificate_expiry_timestamp_seconds) - time() < 30 * 86400
+        labels: {severity: warning}
+        annotations:
+          summary: "A certificate of {{ $labels.router }} expires within 30 days"
       - alert: MartletInstanceDown
         expr: min by (router, member) (martlet_raft_member_up) == 0
         for: 2m
@@ -48,17 +62,20 @@ groups:
         annotations:
           summary: "{{ $labels.router }} keeps changing its leader"
       - alert: MartletConnectorDown
-        expr: min by (router, connector) (martlet_connector_up) == 0
+        expr: >-
+          min by (router, connector) (martlet_connector_up) == 0
+          unless on (connector) label_replace(peer:martlet_peer_reachable:gone, "connector", "$1", "peer", "(.*)")
+          unless on (router) label_replace(peer:martlet_peer_reachable:gone, "router", "$1", "peer", "(.*)")
         for: 10m
         labels: {severity: warning}
         annotations:
           summary: "The connector {{ $labels.connector }} of {{ $labels.router }} has no link"
       - alert: MartletLaneBacklog
-        expr: max by (router, peer) (martlet_lane_depth) > 100000
+        expr: sum by (peer) (max by (router, peer) (martlet_lane_depth)) > 100000
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: "Messages pile up on {{ $labels.router }} for {{ $labels.peer }}"
+          summary: "Messages pile up for {{ $labels.peer }}"
       - alert: MartletDrops
         expr: max by (router, reason) (increase(martlet_dropped_total{reason!~"expired|offline|purged|queue-deleted|duplicate"}[5m])) > 0
         labels: {severity: warning}

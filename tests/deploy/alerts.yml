@@ -17,8 +17,8 @@ tests:
       - alertname: MartletRouterUnreachable
         eval_time: 4m
         exp_alerts:
-          - exp_labels: {router: a, peer: b, severity: critical}
-            exp_annotations: {summary: a has no route to b}
+          - exp_labels: {peer: b, severity: critical}
+            exp_annotations: {summary: The router b is unreachable}
       - alertname: MartletDrops
         eval_time: 4m
         exp_alerts:
@@ -73,3 +73,36 @@ tests:
         exp_alerts:
           - exp_labels: {router: a, severity: critical}
             exp_annotations: {summary: An XA branch on a has waited five minutes for its transaction manager}
+  # The shop s is cut off. It is scraped directly until it dies, and through a all along.
+  - interval: 1m
+    input_series:
+      - {series: 'martlet_peer_reachable{router="a", peer="s"}', values: 1 0x30}
+      - {series: 'martlet_peer_reachable{router="b", peer="s"}', values: 1 0x30}
+      - {series: 'martlet_peer_reachable{router="c", peer="s"}', values: 1 0x30}
+      - {series: 'martlet_peer_reachable{router="s", peer="a"}', values: 1 0x14 stale}
+      - {series: 'martlet_peer_reachable{router="b", peer="a"}', values: 1x31}
+      - {series: 'martlet_peer_reachable{router="c", peer="a"}', values: 1x31}
+      - {series: 'martlet_connector_up{router="s", connector="a"}', values: 1 0x14 stale}
+      - {series: 'martlet_build_info{router="s", instance="s:9089"}', values: 1x15 stale}
+      - {series: 'up{job="martlet", instance="s:9089"}', values: 1x15 0x15}
+      - {series: 'up{job="martlet", instance="s"}', values: 1 0x30}
+      - {series: 'up{job="martlet", instance="other:9089"}', values: 1x20 0x10}
+      - {series: 'martlet_certificate_expiry_timestamp_seconds{router="a"}', values: 2592600x31}
+    alert_rule_test:
+      - alertname: MartletRouterUnreachable
+        eval_time: 14m
+        exp_alerts:
+          - exp_labels: {peer: s, severity: critical}
+            exp_annotations: {summary: The router s is unreachable}
+      - {alertname: MartletConnectorDown, eval_time: 14m, exp_alerts: []}
+      - alertname: MartletNotScraped
+        eval_time: 28m
+        exp_alerts:
+          - exp_labels: {job: martlet, instance: "other:9089", severity: critical}
+            exp_annotations: {summary: "other:9089 does not answer, or has no leader"}
+      - {alertname: MartletCertificateExpires, eval_time: 9m, exp_alerts: []}
+      - alertname: MartletCertificateExpires
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: {router: a, severity: warning}
+            exp_annotations: {summary: A certificate of a expires within 30 days}

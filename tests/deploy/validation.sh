@@ -3,7 +3,7 @@
 
 test_prometheus() {
   local promtool=$tools/prometheus/usr/bin/promtool net=$work/scraped host=127.$((RANDOM % 200 + 20)).0.1 router
-  dist/bin/martlet init "$net" "a=$host" "b=$host" >/dev/null
+  dist/bin/martlet init "$net" "a=$host" "b=$host" --admin-from a >/dev/null
   dist/bin/martlet init "$net/group" "c=${host%1}2" --instances 3 >/dev/null
   env -u MARTLET_DATA dist/bin/martlet run "$net"/[ab]/routerconfig.xml >/dev/null 2>&1 &
   for index in 0 1 2; do
@@ -22,8 +22,8 @@ test_prometheus() {
     "$promtool" check metrics <"$work/metrics"
     cat "$work/metrics" >>"$work/all-metrics"
   done
-  for metric in $(grep -o 'martlet_[a-z_]*' deploy/prometheus/alerts.yml | sort -u); do
-    grep -q "^# TYPE $metric " "$work/all-metrics" || { say "a rule names $metric, which no router has"; return 1; }
+  for metric in $(grep -oh 'martlet_[a-z_]*' deploy/prometheus/alerts.yml deploy/grafana/martlet.json | sed 's/_bucket$//' | sort -u); do
+    grep -q "^# TYPE $metric " "$work/all-metrics" || { say "a rule or a panel names $metric, which no router has"; return 1; }
   done
   cp deploy/prometheus/*.yml "$net"
   "$promtool" check config "$net/prometheus.yml"
