@@ -1,4 +1,4 @@
-.PHONY: build run install dist image test test-jms test-deploy lint doc bench soak chaos slow-lines large-transactions setup setup-test
+.PHONY: build run install dist deb image test test-jms test-deploy lint doc bench soak chaos slow-lines large-transactions setup setup-test
 
 # Leaves target/release/martlet.
 build: setup
@@ -17,6 +17,11 @@ install: build
 dist: build
 	rm -rf dist
 	scripts/install dist
+
+# A Debian package for this machine's release of Debian or a later one, in target/.
+deb: build
+	@scripts/setup deb
+	scripts/package-deb
 
 # The image `martlet`, from a build on this machine. The base's C library must be no older than this machine's.
 BASE_IMAGE ?= debian:bookworm-slim
