@@ -72,16 +72,19 @@ impl Sandbox {
                 ("ROOT_HASH", hash.clone()),
                 ("ALICE_HASH", hash),
                 ("LINK_PASSWORD", "secret".into()),
+                ("LDAP_PASSWORD", "secret".into()),
                 ("INSTANCE_PASSWORD", "secret".into()),
                 ("MARTLET_INSTANCE", "a".into()),
                 ("N", "0".into()),
             ],
         };
-        let init = sandbox.martlet(&["init", "net", "hq"]);
+        let init = sandbox.martlet(&["init", "net", "hq", "shop117"]);
         assert!(init.status.success(), "{init:?}");
         for (made, named) in [
             ("net/hq/router.pem", "hq.pem"),
             ("net/hq/router.key", "hq.key"),
+            ("net/shop117/router.pem", "shop117.pem"),
+            ("net/shop117/router.key", "shop117.key"),
             ("net/ca.pem", "clients-ca.pem"),
             ("net/ca.pem", "routers-ca.pem"),
         ] {
