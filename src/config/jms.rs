@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 use std::time::Duration;
 
+use super::address::bare_host;
 use super::auth::{AuthSettings, Password};
 use super::connection_factory::{ConnectionFactory, FactoryAddress, FactorySettings};
-use super::listener::{Listener, bare_host};
+use super::listener::Listener;
 use super::reader::Reader;
 use super::replica::ReplicaSettings;
 use super::tls::{PLAIN_SOCKETS, SocketFactory, TLS_SOCKETS};

@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use ureq::http::Uri;
 
+use super::address::{check_host, host_and_port};
 use super::reader::Reader;
-use super::routing::{check_host, host_and_port};
 use super::secret::Secret;
 use super::tokens::not_blank;
 use crate::tls;

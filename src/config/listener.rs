@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::net::IpAddr;
 
+use super::address::bare_host;
 use super::auth::AuthSettings;
 use super::diagnostic::{Location, Severity};
 use super::hosts::HostList;
@@ -146,11 +147,6 @@ impl Listener {
             reader.warn("passwords cross the network in clear; add a <tls>");
         }
     }
-}
-
-/// A host name or address without surrounding blanks, or the brackets of an IPv6 address.
-pub(super) fn bare_host(text: &str) -> String {
-    text.trim().trim_matches(['[', ']']).to_owned()
 }
 
 /// Reports listeners that would bind the same port on the same address.

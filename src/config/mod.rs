@@ -21,7 +21,7 @@
 //! | Job | Files |
 //! |---|---|
 //! | Loading, in this order | `source`, `document`, `overlay`, `swiftlets`, then the files above |
-//! | Reading one element | `reader`, `diagnostic`, `syntax_advice`, `swiftmq` |
+//! | Reading one element | `reader`, `address`, `diagnostic`, `syntax_advice`, `swiftmq` |
 //! | The result | `settings`, `service` |
 //! | Checks across swiftlets or files | `certificates`, `router_names`, `network_check` |
 //! | Reloading and exporting | `reload`, `export/` |
@@ -44,6 +44,7 @@
 //!
 //! `CONTRIBUTING.md` has the further steps for an attribute of a queue.
 
+mod address;
 mod admin;
 mod amqp;
 mod auth;
@@ -97,6 +98,7 @@ mod topic_attributes;
 mod topic_matching;
 mod topics;
 
+pub use address::{check_host, host_and_port};
 pub use admin::AdminSettings;
 pub use amqp::{AmqpListener, AmqpSettings, AmqpTemplate};
 pub use auth::{
@@ -126,7 +128,6 @@ pub use replica::{MAX_INSTANCES, ReplicaSettings, check_instance_name};
 pub use role::{ADMINISTRATORS, Role};
 pub use routing::{
     Connector, RouteFilter, RoutingListener, RoutingSettings, StaticRoute, check_cluster_name,
-    check_host, host_and_port,
 };
 pub use schedule::{Schedule, SchedulerSettings};
 pub use secret::Secret;

@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use super::listener::{Listener, bare_host};
+use super::address::{bare_host, check_host};
+use super::listener::Listener;
 use super::reader::Reader;
-use super::routing::check_host;
 use super::secret::Secret;
 use super::tls;
 use crate::names::{BadName, RouterName};

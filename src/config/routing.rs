@@ -3,8 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+use super::address::{check_host, host_and_port};
 use super::diagnostic::Location;
-use super::listener::{Listener, bare_host};
+use super::listener::Listener;
 use super::reader::Reader;
 use super::secret::Secret;
 use super::tls::{self, SocketFactory};
@@ -35,19 +36,6 @@ pub struct Connector {
     pub tls: Option<TlsFiles>,
     /// The longest pause between two dials.
     pub retry_time: Duration,
-}
-
-/// Checks a host name or address, and returns it without blanks or brackets.
-pub fn check_host(text: &str) -> Result<String, BadName> {
-    let host = bare_host(text);
-    let is_name =
-        !host.is_empty() && host.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c));
-    let is_valid = is_name || host.parse::<std::net::Ipv6Addr>().is_ok();
-    is_valid.then_some(host).ok_or(BadName("it must be a host name or an address, without a port"))
-}
-
-pub fn host_and_port(host: &str, port: u16) -> String {
-    if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") }
 }
 
 impl Connector {

@@ -7,7 +7,7 @@ use std::time::Duration;
 use jsonwebtoken::{Algorithm, AlgorithmFamily};
 use ureq::http::Uri;
 
-use super::listener::bare_host;
+use super::address::bare_host;
 use super::reader::Reader;
 use crate::signing_keys::SigningKeys;
 use crate::tls;
