@@ -164,11 +164,13 @@ impl Request<'_> {
     }
 
     fn is_granted(&self, trace: &mut DecisionTrace) -> bool {
-        let needs_no_grant = self.rules.config.auth.password_check_only;
+        let auth = &self.rules.config.auth;
         trace.note_if(self.subject.is_administrator(), "user", || {
             "an administrator holds every authority".into()
-        }) || trace.note_if(needs_no_grant, "user", || {
+        }) || trace.note_if(auth.password_check_only, "user", || {
             "password-check-only is true, so no grant is needed".into()
+        }) || trace.note_if(self.subject.is_in_any(&auth.unrestricted_groups), "user", || {
+            "one of its groups is in unrestricted-groups, so no grant is needed".into()
         }) || self.has_grant(trace)
             || self.has_authority(trace)
             || self.has_policy(trace)

@@ -62,9 +62,11 @@ impl Rules {
             Rights::GET => grant.receive,
             _ => grant.browse,
         });
+        let needs_no_grant =
+            auth.password_check_only || subject.is_in_any(&auth.unrestricted_groups);
         let authorities = || self.rights_of(&subject, ObjectType::QUEUE, queue);
         !self.are_enforced()
-            || (auth.password_check_only && queue != DEAD_LETTER_QUEUE)
+            || (needs_no_grant && queue != DEAD_LETTER_QUEUE)
             || is_granted
             || authorities().has_any(right)
     }

@@ -24,6 +24,10 @@ impl Subject<'_> {
             && self.groups.iter().any(|group| ADMINISTRATORS.contains(&group.as_str()))
     }
 
+    pub fn is_in_any(&self, groups: &std::collections::BTreeSet<String>) -> bool {
+        self.groups.iter().any(|group| groups.contains(group))
+    }
+
     fn variables(&self) -> Variables<'_> {
         Variables {
             user: if self.user == ANONYMOUS { "" } else { self.user },

@@ -1,6 +1,6 @@
 //! `sys$authentication`: users, their groups, and SwiftMQ's grants.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::diagnostic::Location;
 use super::hosts::HostList;
@@ -158,6 +158,8 @@ pub struct AuthSettings {
     pub enabled: bool,
     /// A user who has logged in needs no grant.
     pub password_check_only: bool,
+    /// The same, for the members of these groups only.
+    pub unrestricted_groups: BTreeSet<String>,
     pub allow_anonymous: bool,
     pub connect_authority_required: bool,
     /// `security-policy="group"`: rights given to a user go to the user's primary group.
@@ -214,6 +216,12 @@ impl AuthSettings {
             ldap: ldap.flatten(),
             enabled: flag("authentication-enabled"),
             password_check_only: flag("password-check-only"),
+            unrestricted_groups: swiftlet
+                .parsed("unrestricted-groups", |list| {
+                    let names = list.split(',').map(str::trim).filter(|name| !name.is_empty());
+                    names.map(check_entity_name).collect()
+                })
+                .unwrap_or_default(),
             allow_anonymous: flag("allow-anonymous"),
             connect_authority_required: flag("connect-authority-required"),
             group_policy: swiftlet.choice("security-policy", &[("user", false), ("group", true)])

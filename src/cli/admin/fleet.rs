@@ -171,9 +171,10 @@ pub fn delete_everywhere(gone: &str, admin: &AdminClient) -> Outcome<()> {
         Ok(())
     });
     failures.iter().for_each(|(name, error)| eprintln!("{name}: {error}"));
-    let done =
-        format!("Routers that knew {gone} and have forgotten it: {}", forgotten.into_inner());
+    let forgotten = forgotten.into_inner();
+    let done = format!("Routers that knew {gone} and have forgotten it: {forgotten}");
     match failures.len() {
+        0 if forgotten == 0 => Err(format!("no router knows of {gone}").into()),
         0 => print(&(done + ".\n")),
         count => Err(format!("{done}; run this again for the {count} that failed").into()),
     }

@@ -28,8 +28,8 @@ pub struct Args {
     also_hosts: Vec<String>,
 }
 
-/// The new router follows its hubs: it takes their hop limit, and lets in whom they let in. A hub
-/// that may administer any other router may administer this one too.
+/// The new router follows its hubs: it takes their hop limit and their isolation, and lets in whom
+/// they let in. A hub that may administer any other router may administer this one too.
 fn options(all: &[Surveyed], hubs: &[&Surveyed]) -> Options {
     let named = BTreeSet::from_iter(all.iter().flat_map(Surveyed::administrators));
     let administering_hubs =
@@ -40,6 +40,7 @@ fn options(all: &[Surveyed], hubs: &[&Surveyed]) -> Options {
     Options {
         administrators: administrators.into_iter().map(Into::into).collect(),
         hop_limit: hubs.iter().filter_map(|hub| hub.hop_limit()).max(),
+        trunk: hubs.iter().find_map(|hub| hub.trunk()),
         ..Options::default()
     }
 }
@@ -59,6 +60,13 @@ pub fn run(Args { folder: path, mut router, hubs, also_hosts }: Args) -> Outcome
             ),
         }
         .into());
+    }
+    if let Some(other) =
+        folder.routers.keys().find(|own| own.eq_ignore_ascii_case(router.name.as_str()))
+    {
+        return Err(
+            format!("the network has a router {other}, whose name differs only in case").into()
+        );
     }
     let all = Surveyed::all(&folder)?;
     let hubs = Vec::from_iter(all.iter().filter(|own| router.hubs.contains(&own.name.to_string())));

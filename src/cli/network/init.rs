@@ -65,7 +65,10 @@ fn files(args: &Args, plan: &Plan) -> Outcome<Output> {
         cluster: args.cluster.clone(),
         administrators: args.administrators.clone(),
         hop_limit: plan.hop_limit(),
-        isolates_leaves: args.isolate,
+        trunk: args.isolate.then(|| {
+            let trunk = plan.routers.iter().filter(|router| !plan.is_leaf(router));
+            trunk.map(|router| router.name.to_string()).collect()
+        }),
     };
     let trust = Trust::of(std::slice::from_ref(&authority))?;
     trust.add("", &mut output);

@@ -1,6 +1,8 @@
 //! Renders a router's `routerconfig.xml`. Names, hosts and hashes hold no character that XML would
 //! need escaped.
 
+use std::collections::BTreeSet;
+
 use super::plan::{Placement, Plan, Router};
 use crate::config::Role;
 
@@ -24,7 +26,8 @@ pub struct Options {
     /// For `remote-administration`.
     pub administrators: Vec<String>,
     pub hop_limit: Option<usize>,
-    pub isolates_leaves: bool,
+    /// With `--isolate`: the only routers that a leaf may see.
+    pub trunk: Option<BTreeSet<String>>,
 }
 
 pub struct User {
@@ -74,8 +77,8 @@ fn authentication(users: &[User]) -> String {
             "",
             r#"<resource-limit-group name="no-client" max-connections="0"/>"#,
         );
-    "<!-- Whoever logs in may use every topic and queue. Without password-check-only, each needs a grant. -->\n".to_owned()
-        + &swiftlet("authentication", r#" authentication-enabled="true" password-check-only="true""#, &content)
+    "<!-- The group apps may use every topic and queue. Any other user but an administrator needs grants. -->\n".to_owned()
+        + &swiftlet("authentication", r#" authentication-enabled="true" unrestricted-groups="apps""#, &content)
 }
 
 fn connectors(plan: &Plan, router: &Router) -> String {
@@ -101,27 +104,24 @@ fn connectors(plan: &Plan, router: &Router) -> String {
     block("connectors", "", &plan.dialled_by(router).map(to).collect::<String>())
 }
 
-fn filter<'a>(neighbour: &str, kind: &str, routers: impl Iterator<Item = &'a Router>) -> String {
+fn filter(neighbour: &str, kind: &str, routers: &[&String]) -> String {
     let attributes = format!(r#" name="{neighbour}" type="{kind}_by_destination""#);
     let routers: String =
-        routers.map(|router| format!("<router name=\"{}\"/>\n", router.name)).collect();
+        routers.iter().map(|name| format!("<router name=\"{name}\"/>\n")).collect();
     match routers.is_empty() {
         true => format!("<filter{attributes}/>\n"),
         false => block("filter", &attributes, &block("routers", "", &routers)),
     }
 }
 
+/// A leaf with one hub gets a hub's filters too, since routers may be added behind it later.
 fn filters(plan: &Plan, router: &Router, options: &Options) -> String {
-    let (remark, filters) = if plan.is_leaf(router) {
-        let none = (router.hubs.len() > 1).then(|| filter("%", "include", [].into_iter()));
-        ("It carries nothing from one of its hubs to another.", none.unwrap_or_default())
-    } else if options.isolates_leaves {
-        let trunk = Vec::from_iter(
-            plan.routers.iter().filter(|own| !plan.is_leaf(own) && own.name != router.name),
-        );
-        let unfiltered =
-            trunk.iter().map(|own| filter(own.name.as_str(), "exclude", [].into_iter()));
-        let filters = unfiltered.chain([filter("%", "include", trunk.iter().copied())]).collect();
+    let (remark, filters) = if plan.is_leaf(router) && router.hubs.len() > 1 {
+        ("It carries nothing from one of its hubs to another.", filter("%", "include", &[]))
+    } else if let Some(trunk) = &options.trunk {
+        let trunk = Vec::from_iter(trunk.iter().filter(|name| *name != router.name.as_str()));
+        let unfiltered = trunk.iter().map(|name| filter(name, "exclude", &[]));
+        let filters = unfiltered.chain([filter("%", "include", &trunk)]).collect();
         (
             "The routers that have a filter of their own see all others. Any other sees only those.",
             filters,

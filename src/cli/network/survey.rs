@@ -97,6 +97,18 @@ impl Surveyed {
             .ok()
     }
 
+    /// If it isolates the routers that dial it: those that they may see, with itself.
+    pub fn trunk(&self) -> Option<BTreeSet<String>> {
+        let filter =
+            find(&self.root, "sys$routing", &["filters", "filter"]).into_iter().find(|own| {
+                own.name() == Some("%") && value(own, "type") == Some("include_by_destination")
+            })?;
+        let names =
+            filter.children.iter().flat_map(|list| &list.children).filter_map(Element::name);
+        let names = names.filter(|name| RouterName::new(name).is_ok()).chain([self.name.as_str()]);
+        Some(names.map(Into::into).collect())
+    }
+
     /// Whether it tells no neighbour of any other router.
     pub fn relays_nothing(&self) -> bool {
         let filters = find(&self.root, "sys$routing", &["filters", "filter"]);

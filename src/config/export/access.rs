@@ -116,9 +116,14 @@ pub fn authentication(settings: &AuthSettings) -> Node {
     let limits = settings.connection_limits.iter().map(|(name, most)| {
         named("resource-limit-group", name).with_some("max-connections", *most)
     });
+    let unrestricted = Vec::from_iter(settings.unrestricted_groups.iter().map(String::as_str));
     named("swiftlet", "sys$authentication")
         .with("authentication-enabled", settings.enabled)
         .with("password-check-only", settings.password_check_only)
+        .with_some(
+            "unrestricted-groups",
+            (!unrestricted.is_empty()).then(|| unrestricted.join(",")),
+        )
         .with("allow-anonymous", settings.allow_anonymous)
         .with("connect-authority-required", settings.connect_authority_required)
         .with("security-policy", if settings.group_policy { "group" } else { "user" })

@@ -65,6 +65,8 @@ async fn run(
         .initial_connection_window_size(STREAM_WINDOW_BYTES * (MAX_STREAMS + 1))
         .max_concurrent_streams(MAX_STREAMS)
         .max_frame_size(128 << 10)
+        // Room for the largest token.
+        .http2_max_header_list_size(48 << 10)
         .http2_keepalive_interval(Some(PING_INTERVAL))
         .http2_keepalive_timeout(Some(PING_TIMEOUT))
         .layer(MapResponseLayer::new(body::BodyOverride::apply))

@@ -172,6 +172,8 @@ def eventually(holds):
 def tokens():
     start_issuer()
     is_admitted(None, token())
+    large = token(padding="x" * 22_000)
+    assert martlet(large, "pub", "sales", "x").wait(PATIENCE) == 0
     who = json.load(http_call(None, token()))
     assert (who["user"], who["role"]) == ("alice", "viewer")
     assert http_call(None, token(), "reload", b"{}").status == 403

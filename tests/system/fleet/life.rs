@@ -160,17 +160,29 @@ fn a_router_takes_no_files_that_would_lock_it_out() {
 
 #[test]
 fn isolated_shops_see_their_hubs_and_the_head_office_and_not_each_other() {
-    let network = Network::start(
+    let mut network = Network::start(
         &["hq", "north@hq", "south@hq", "one@north,south", "two@north"],
         "--isolate",
     );
+    for (name, hub) in [("west", "hq"), ("three", "west"), ("four", "west")] {
+        network.sh(&format!("martlet network add net {} --hub {hub}", with_host(name))).success();
+        network.install(name);
+        network.wait_until_reachable(name, true);
+    }
+    network.sh("martlet network add net Two --hub hq").fails_with("differs only in case");
+    network.admin("martlet router delete tow --everywhere").fails_with("no router knows of tow");
     let sees = |router: &str| {
         let list = network.ask(&format!("router list --router {router}"));
         Vec::from_iter(
             list.as_array().unwrap().iter().map(|own| own["name"].as_str().unwrap().to_owned()),
         )
     };
-    eventually("the routes had spread", || sees("south").len() == 4 && sees("two").len() == 3);
+    eventually("the routes had spread", || {
+        [("south", 7), ("one", 3), ("two", 3), ("four", 4)]
+            .iter()
+            .all(|(name, count)| sees(name).len() == *count)
+    });
+    assert_eq!(sees("four"), ["hq", "north", "south", "west"]);
     assert_eq!([sees("one"), sees("two")], [["hq", "north", "south"]; 2]);
     assert_eq!(network.sh("martlet check net/*/*.xml").err, "");
 }

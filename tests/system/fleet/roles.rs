@@ -240,3 +240,22 @@ fn a_new_leader_has_the_audit_trail_and_its_own_histograms() {
             && !metrics.contains("martlet_sync_seconds_count{router=\"r\"} 0\n")
     );
 }
+
+#[test]
+fn a_viewer_on_a_router_from_init_has_no_rights_as_a_client() {
+    let network = Network::start(&["hq"], "");
+    let vera = r#"<user name="vera" group="viewer" password="vera-pw"/>"#;
+    network.sh(&format!("sed -i 's|<users>|&{vera}|' sites/hq/routerconfig.xml")).success();
+    network.admin("martlet reload && martlet queue create q").success();
+    assert!(
+        network.admin("martlet config export").success().contains(r#"unrestricted-groups="apps""#)
+    );
+    for command in
+        ["pub t x", "sub t --idle 100ms", "pub --queue q x", "sub --queue q --idle 100ms"]
+    {
+        network.spawn_at("hq", "app", &format!("martlet {command}")).finish().success();
+        network
+            .admin(&format!("martlet {command} --user vera --password vera-pw"))
+            .fails_with("2035");
+    }
+}

@@ -147,7 +147,9 @@ def failures(page: Page) -> None:
     expect(page.get_by_text("The router north is unreachable")).to_be_visible()
     look(page, "overview-trouble", 4)
     go(page, "Network")
-    expect(page.locator(".map line.bad")).to_have_count(1)
+    # West's link to north is red too, if the last route to north was through west.
+    expect(page.locator(".map line.bad").first).to_be_attached()
+    expect(page.locator(".map line.good")).to_have_count(1)
     look(page, "network-trouble", 3)
     say("stop east")
     expect(page.get_by_role("alert")).to_contain_text("the router does not answer")
