@@ -85,8 +85,10 @@ impl SigningKeys {
 #[test]
 fn a_public_key_in_a_pem_file_verifies_and_a_private_one_is_refused() {
     use jsonwebtoken::{Algorithm, EncodingKey, Validation};
-    let (key, file) =
-        (rcgen::KeyPair::generate().unwrap(), tempfile::NamedTempFile::new().unwrap());
+    let (key, file) = (
+        rcgen::KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).unwrap(),
+        tempfile::NamedTempFile::new().unwrap(),
+    );
     let (header, private) = (Header::new(Algorithm::ES256), key.serialize_pem());
     let signer = EncodingKey::from_ec_pem(private.as_bytes()).unwrap();
     let token =
