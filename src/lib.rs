@@ -18,6 +18,7 @@ pub mod broker;
 pub mod cli;
 #[cfg_attr(not(internal_docs), doc(hidden))]
 pub mod config;
+mod contention;
 mod external_login;
 mod memory;
 #[cfg_attr(not(internal_docs), doc(hidden))]
@@ -37,6 +38,7 @@ pub mod router;
 pub mod selector;
 mod signal;
 mod signing_keys;
+mod small_map;
 #[cfg_attr(not(internal_docs), doc(hidden))]
 pub mod store;
 mod tasks;

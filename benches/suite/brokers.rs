@@ -9,10 +9,11 @@ use std::time::Duration;
 use serde_json::json;
 use tempfile::TempDir;
 
-use crate::load::Workload;
+use crate::load::{Workload, measure};
 use crate::outcome::Outcome;
 use crate::process::{Process, Router, free_ports, listener, scratch, wait_until};
-use crate::wire::Protocol;
+use crate::relay;
+use crate::wire::{NatsMode, Protocol};
 
 const QUEUES: usize = 64;
 
@@ -23,6 +24,7 @@ pub struct Broker {
     pub ports: [u16; 2],
     /// For a cluster, each member's port. These take the place of `ports`.
     pub members: Vec<u16>,
+    pub admin_ports: Vec<u16>,
     pub user: Option<&'static str>,
     pub processes: Vec<Process>,
     topics: AtomicUsize,
@@ -31,9 +33,10 @@ pub struct Broker {
 
 impl Broker {
     pub fn of(routers: Vec<Router>, ports: [u16; 2]) -> Self {
+        let admin_ports = routers.iter().map(|router| router.admin_port).collect();
         let (processes, _folders) =
             routers.into_iter().map(|router| (router.process, router.folder)).unzip();
-        Self::new(Protocol::Mqtt, ports, processes, _folders)
+        Self { admin_ports, ..Self::new(Protocol::Mqtt, ports, processes, _folders) }
     }
 
     fn new(
@@ -46,6 +49,7 @@ impl Broker {
             protocol,
             ports,
             members: Vec::new(),
+            admin_ports: Vec::new(),
             user: None,
             processes,
             topics: 0.into(),
@@ -86,28 +90,42 @@ fn write(folder: &TempDir, name: &str, text: &str) -> Outcome<PathBuf> {
 }
 
 pub fn martlet(workload: Workload) -> Outcome<Broker> {
-    let ports @ [first, second, link, unused] = free_ports()?;
-    if workload.replicated {
-        return Ok(Broker::of(
-            Router::replicated(|index| listener("mqtt", ports[index], ""))?,
-            [first; 2],
-        ));
+    let ports = free_ports::<3>()?;
+    let mqtt = |index: usize| listener("mqtt", ports[index], "");
+    match workload {
+        Workload { replicated: true, .. } => {
+            Ok(Broker::of(Router::replicated(mqtt)?, [ports[0]; 2]))
+        }
+        Workload { linked: true, .. } => martlet_across(Ok, ""),
+        _ => Ok(Broker::of(vec![Router::start("r", &mqtt(0))?], [ports[0]; 2])),
     }
-    let mut routers =
-        vec![Router::start("b", &(listener("mqtt", second, "") + &listener("routing", link, "")))?];
-    if workload.linked {
-        let connector = format!(
-            "<connectors><connector name='b' hostname='127.0.0.1' port='{link}'/></connectors>"
-        );
-        routers.push(Router::start(
-            "a",
-            &(listener("mqtt", first, "") + &listener("routing", unused, &connector)),
-        )?);
-        wait_until("the routers linked", || {
-            Ok(routers[1].run("router list --json")?[0]["route"].is_array())
-        })?;
-    }
-    Ok(Broker::of(routers, [if workload.linked { first } else { second }, second]))
+}
+
+/// Two routers. `line` returns the port to dial in order to reach a port, and `settings` are further
+/// attributes of the connector.
+pub fn martlet_across(line: impl FnOnce(u16) -> Outcome<u16>, settings: &str) -> Outcome<Broker> {
+    let [first, second, link, unused] = free_ports()?;
+    let far = Router::start("b", &(listener("mqtt", second, "") + &listener("routing", link, "")))?;
+    let connector = format!(
+        "<connectors><connector name='b' hostname='127.0.0.1' port='{}' {settings}/></connectors>",
+        line(link)?
+    );
+    let near = Router::start(
+        "a",
+        &(listener("mqtt", first, "") + &listener("routing", unused, &connector)),
+    )?;
+    wait_until(
+        "the routers linked",
+        || Ok(near.run("router list --json")?[0]["route"].is_array()),
+    )?;
+    Ok(Broker::of(vec![far, near], [first, second]))
+}
+
+pub fn relay(_: Workload) -> Outcome<Broker> {
+    let [port] = free_ports()?;
+    let mut command = Command::new(std::env::current_exe()?);
+    let process = Process::listening(command.env(relay::PORT_VARIABLE, port.to_string()), port)?;
+    Ok(Broker::new(Protocol::Relay, [port; 2], vec![process], Vec::new()))
 }
 
 pub fn martlet_over_grpc(_: Workload) -> Outcome<Broker> {
@@ -139,9 +157,41 @@ fn martlet_with_queues(swiftlet: &str, protocol: Protocol) -> Outcome<Broker> {
     Ok(Broker { protocol, ..Broker::of(vec![router], [port; 2]) })
 }
 
-/// Starts NATS. For a linked workload its two servers are a cluster, or with JetStream a leaf node
-/// and the hub that has the streams.
+/// NATS as it is by default, which acknowledges a message before it is synced.
 pub fn nats(workload: Workload) -> Outcome<Broker> {
+    fastest(start_nats(workload, "")?, workload, &[true, false])
+}
+
+pub fn synced_nats(workload: Workload) -> Outcome<Broker> {
+    fastest(start_nats(workload, "sync_interval: always")?, workload, &[false])
+}
+
+/// Tries each way to give NATS persistent messages, and keeps the fastest. `asynchronous` has the values
+/// that [`NatsMode::is_async`] may take.
+fn fastest(mut nats: Broker, workload: Workload, asynchronous: &[bool]) -> Outcome<Broker> {
+    let mut best = (0.0, nats.protocol);
+    for &is_async in asynchronous
+        .iter()
+        .filter(|is_async| workload.durable && !(**is_async && workload.replicated))
+    {
+        for is_batched in [false, true] {
+            nats.protocol = Protocol::Nats(NatsMode { is_batched, is_async });
+            let rate = measure(&nats, Workload { time: workload.time / 2, ..workload })?.per_second;
+            eprintln!(
+                "{}: NATS with batches {is_batched} and async {is_async}: {rate:.0}",
+                workload.name
+            );
+            if rate > best.0 {
+                best = (rate, nats.protocol);
+            }
+        }
+    }
+    Ok(Broker { protocol: best.1, ..nats })
+}
+
+/// For a linked workload its two servers are a cluster, or with JetStream a leaf node and the hub that
+/// has the streams.
+fn start_nats(workload: Workload, storage: &str) -> Outcome<Broker> {
     let (folder, [first, second, link, other_link]) = (scratch()?, free_ports()?);
     let start = |port: u16, settings: String| {
         let file = write(
@@ -150,11 +200,11 @@ pub fn nats(workload: Workload) -> Outcome<Broker> {
             &format!("listen: 127.0.0.1:{port}\n{settings}"),
         )?;
         Process::listening(
-            Command::new(peer("nats/usr/sbin/nats-server")).arg("--config").arg(file),
+            Command::new(peer("../nats/nats-server")).arg("--config").arg(file),
             port,
         )
     };
-    let jetstream = format!("jetstream {{ store_dir: {:?} }}\n", folder.path());
+    let jetstream = format!("jetstream {{ store_dir: {:?}\n{storage} }}\n", folder.path());
     let [hub, edge] = match workload.durable {
         true => [format!("{jetstream}leafnodes {{ listen: 127.0.0.1:{link} }}"), format!("leafnodes {{ remotes: [{{ url: \"nats://127.0.0.1:{link}\" }}] }}")],
         false => [(link, other_link), (other_link, link)].map(|(listen, other)| format!("cluster {{ name: c, listen: 127.0.0.1:{listen}, routes: [\"nats://127.0.0.1:{other}\"] }}")),
@@ -168,7 +218,7 @@ pub fn nats(workload: Workload) -> Outcome<Broker> {
         start(
             clients[index],
             format!(
-                "server_name: n{index}\njetstream {{ store_dir: {store:?} }}\ncluster {{ name: c, listen: 127.0.0.1:{listen}, routes: {routes:?} }}"
+                "server_name: n{index}\njetstream {{ store_dir: {store:?}\n{storage} }}\ncluster {{ name: c, listen: 127.0.0.1:{listen}, routes: {routes:?} }}"
             ),
         )
     };
@@ -178,10 +228,10 @@ pub fn nats(workload: Workload) -> Outcome<Broker> {
         false => vec![start(second, jetstream)?],
     };
     std::thread::sleep(Duration::from_millis(
-        1500 * u64::from(workload.linked) + 10_000 * u64::from(workload.replicated),
+        1500 * u64::from(workload.linked) + 5000 * u64::from(workload.replicated),
     ));
     Ok(Broker::new(
-        Protocol::Nats,
+        Protocol::Nats(NatsMode { is_batched: false, is_async: false }),
         [if workload.linked { first } else { second }, second],
         processes,
         vec![folder],

@@ -24,6 +24,7 @@ const STREAM: Workload = Workload {
     replicated: false,
     offered: None,
     time: Duration::from_secs(3),
+    ..crate::peers::STREAM
 };
 
 /// With no members, this is one router that names no cluster.
@@ -60,6 +61,7 @@ fn connect(name: &str, port: u16) -> Outcome<Duration> {
         name,
         topic: "",
         copies: 1,
+        max_unacknowledged: 1,
         buffer_bytes: 0,
     };
     let (start, mut stream) = (Instant::now(), TcpStream::connect(("127.0.0.1", port))?);

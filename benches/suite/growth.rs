@@ -1,45 +1,78 @@
-//! What idle connections and unrelated subscriptions cost, against a router that has none.
+//! What connections and unrelated subscriptions cost, against a router that has none.
 
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use std::time::Duration;
 
-use crate::brokers;
+use futures_util::future::try_join_all;
+use tokio::runtime::Runtime;
+
+use crate::brokers::{self, Broker};
+use crate::figures::{RUNS, median};
 use crate::outcome::Outcome;
 use crate::peers::{Runs, STREAM};
 use crate::wire::{ClientSpec, Connection, Protocol, Role};
 
-const IDLE: usize = 10_000;
-const RUNS_EACH: usize = 9;
+const CLIENTS: usize = 10_000;
+/// A router trims its heap this often.
+const TRIM_TIME: Duration = Duration::from_secs(11);
+
+/// Connects the clients all at once. A subscriber has one filter of its own.
+fn connect(
+    runtime: &Runtime,
+    broker: &Broker,
+    count: usize,
+    role: Role,
+    copies: u8,
+) -> Outcome<Vec<Connection>> {
+    runtime.block_on(try_join_all((0..count).map(async |number| {
+        let (name, topic) = (format!("device{number}"), format!("devices/{number}/#"));
+        let client = ClientSpec::idle(Protocol::Mqtt, broker.ports[0], &name);
+        Connection::open(ClientSpec { topic: &topic, copies, ..client }, role).await
+    })))
+}
+
+/// The processor time for clients with stored sessions to leave, connect and subscribe again.
+fn storm(runtime: &Runtime, count: usize) -> Outcome<f64> {
+    let broker = brokers::martlet(STREAM)?;
+    let mut clients = connect(runtime, &broker, count, Role::Subscriber, 1)?;
+    let repeats = (CLIENTS / count).max(1);
+    let run = |_| {
+        let before = broker.cpu()?;
+        for _ in 0..repeats {
+            clients.clear();
+            clients = connect(runtime, &broker, count, Role::Subscriber, 1)?;
+        }
+        Ok((broker.cpu()? - before).as_secs_f64() / repeats as f64)
+    };
+    Ok(median((0..RUNS).map(run).collect::<Outcome<_>>()?))
+}
 
 pub fn run() -> Outcome {
-    let open_files = getrlimit(Resource::Nofile).maximum;
-    setrlimit(Resource::Nofile, Rlimit { current: open_files, maximum: open_files })?;
-    let (runtime, plain, grown) =
-        (tokio::runtime::Runtime::new()?, brokers::martlet(STREAM)?, brokers::martlet(STREAM)?);
-    let connect = |name: &str| {
-        let client = ClientSpec {
-            protocol: Protocol::Mqtt,
-            port: grown.ports[0],
-            user: None,
-            name,
-            topic: "",
-            copies: 0,
-            buffer_bytes: 64,
-        };
-        runtime.block_on(Connection::open(client, Role::Publisher))
-    };
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     println!("| Growth | Result |\n|---|---|");
-    let before_mib = grown.processes[0].memory_mib("VmRSS")?;
-    let idle: Vec<Connection> =
-        (0..IDLE).map(|number| connect(&format!("idle{number}"))).collect::<Outcome<_>>()?;
-    let each_kib = (grown.processes[0].memory_mib("VmRSS")? - before_mib) * 1024.0 / IDLE as f64;
-    println!("| 10,000 idle MQTT connections | {each_kib:.1} KiB each |");
-    drop(idle);
-
-    let mut bystander = connect("bystander")?;
+    for (role, what) in
+        [(Role::Publisher, "no subscription"), (Role::Subscriber, "one subscription each")]
+    {
+        let broker = brokers::martlet(STREAM)?;
+        let before_mib = broker.processes[0].memory_mib("VmRSS")?;
+        let _idle = connect(&runtime, &broker, CLIENTS, role, 0)?;
+        std::thread::sleep(TRIM_TIME);
+        let each_kib =
+            (broker.processes[0].memory_mib("VmRSS")? - before_mib) * 1024.0 / CLIENTS as f64;
+        println!("| 10,000 idle MQTT connections, with {what} | {each_kib:.1} KiB each |");
+    }
+    for (count, shown) in [(1000, "1,000"), (19_000, "19,000")] {
+        let seconds = storm(&runtime, count)?;
+        let each = 1e6 * seconds / count as f64;
+        println!(
+            "| {shown} clients reconnect at once | {seconds:.2} CPU seconds, {each:.0} µs each |"
+        );
+    }
+    let (plain, grown) = (brokers::martlet(STREAM)?, brokers::martlet(STREAM)?);
+    let mut bystander = connect(&runtime, &grown, 1, Role::Publisher, 0)?.remove(0);
     (0..100_000).try_for_each(|number| {
         runtime.block_on(bystander.add_mqtt_filter(&format!("other{number}/+")))
     })?;
-    let [alone, beside] = Runs::of([&plain, &grown], STREAM, RUNS_EACH)?;
+    let [alone, beside] = Runs::of([&plain, &grown], STREAM, RUNS)?;
     println!(
         "| 100,000 subscriptions that do not match, each under its own root topic | stream at {:.0}% |",
         100.0 * beside.figure() / alone.figure()

@@ -5,18 +5,19 @@ use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use rand::Rng;
 use tokio::sync::Notify;
 use tokio::task::{JoinSet, LocalSet};
 
+use crate::body::Body;
 use crate::brokers::Broker;
 use crate::outcome::Outcome;
-use crate::wire::{ClientSpec, Connection, Envelope, Event, Protocol, Role};
+use crate::wire::{ClientSpec, Connection, Envelope, Event, Protocol, Role, nats};
 
-const WARM_UP: Duration = Duration::from_millis(300);
-const MAX_UNACKNOWLEDGED: u64 = 256;
+const INTEREST_TIME: Duration = Duration::from_millis(300);
 const MAX_MESSAGES_PER_WRITE: u64 = 1024;
 const BUFFER_BYTES: usize = 256 << 10;
+/// The size of all publishers' rings of messages together.
+const RING_BYTES: usize = 5 << 20;
 
 /// One row of a benchmark: the load, and the arrangement of the brokers.
 #[derive(Clone, Copy)]
@@ -28,7 +29,10 @@ pub struct Workload {
     pub subscribers: usize,
     /// The bytes in a payload.
     pub size: usize,
+    pub body: Body,
     pub durable: bool,
+    /// How many persistent messages a publisher may have unacknowledged.
+    pub max_unacknowledged: u64,
     /// How many messages a publisher may be ahead of its slowest subscriber.
     pub max_ahead: u64,
     /// Publishers and subscribers are on two linked brokers.
@@ -36,13 +40,14 @@ pub struct Workload {
     pub replicated: bool,
     /// A fixed number of deliveries a second, or `None` for as many as the broker can do.
     pub offered: Option<f64>,
+    pub warm_up: Duration,
     pub time: Duration,
 }
 
 impl Workload {
     /// Whether the latency of each delivery is recorded.
     fn is_timed(self) -> bool {
-        self.offered.is_some() || self.max_ahead == 1
+        self.offered.is_some() || (self.max_ahead == 1 && !self.durable)
     }
 }
 
@@ -95,6 +100,7 @@ pub fn measure(broker: &Broker, workload: Workload) -> Outcome<Measurement> {
                 name: "",
                 topic: &topic,
                 copies,
+                max_unacknowledged: workload.max_unacknowledged,
                 buffer_bytes: BUFFER_BYTES,
             };
             for number in 0..workload.subscribers {
@@ -122,7 +128,12 @@ pub fn measure(broker: &Broker, workload: Workload) -> Outcome<Measurement> {
         }
         // No protocol says when interest has crossed a link. Were this too short, the check of the
         // numbers would fail.
-        tokio::time::sleep(if workload.linked { WARM_UP } else { Duration::ZERO }).await;
+        tokio::time::sleep(if workload.linked {
+            INTEREST_TIME.max(workload.warm_up / 3)
+        } else {
+            Duration::ZERO
+        })
+        .await;
         publishers.into_iter().for_each(|publisher| _ = tasks.spawn_local(publisher));
         let mut after = async |time| {
             if let Ok(Some(ended)) = tokio::time::timeout(time, tasks.join_next()).await {
@@ -136,7 +147,7 @@ pub fn measure(broker: &Broker, workload: Workload) -> Outcome<Measurement> {
                 micros,
             })
         };
-        let start = after(WARM_UP).await?;
+        let start = after(workload.warm_up).await?;
         let mut end = after(workload.time).await?;
         let delivered = (end.delivered - start.delivered) as f64;
         end.micros.sort_by(f64::total_cmp);
@@ -167,10 +178,9 @@ async fn publish(
     let (pinged, limits) = (Cell::new(false), Cell::new((initial_credit, initial_credit)));
     let on_event = |event: Event<'_>| {
         match event {
-            Event::Message(answer, _) if answer.starts_with(b"{\"error") => {
-                return Err(String::from_utf8_lossy(answer).into());
+            Event::Message(answer, _) => {
+                progress.acknowledged.set(nats::acknowledged(answer, progress.acknowledged.get())?)
             }
-            Event::Message(..) => progress.acknowledged.update(|count| count + 1),
             Event::Confirmed(more) => progress.acknowledged.update(|count| count + more),
             Event::ConfirmedThrough(count) => progress.acknowledged.set(count),
             Event::Limits(session, link) => limits.update(|old| (session, link.unwrap_or(old.1))),
@@ -185,16 +195,14 @@ async fn publish(
         }
     };
     let writing = async {
-        // A ring of messages with random bodies, in which only the numbers are rewritten.
-        let (length, ring_slots) = (
-            prefix.len() + workload.size + suffix.len(),
-            if workload.durable { 4096 } else { MAX_MESSAGES_PER_WRITE },
-        );
+        // A ring of messages with different bodies, in which only the numbers are rewritten.
+        let length = prefix.len() + workload.size + suffix.len();
+        let most = if workload.durable { 4096 } else { MAX_MESSAGES_PER_WRITE };
+        let ring_slots = ((RING_BYTES / workload.publishers / length) as u64).clamp(1, most);
         let mut ring =
             [&prefix, &vec![0; workload.size][..], suffix].concat().repeat(ring_slots as usize);
-        ring.chunks_mut(length).for_each(|message| {
-            rand::rng().fill_bytes(&mut message[prefix.len()..][..workload.size])
-        });
+        ring.chunks_mut(length)
+            .for_each(|message| workload.body.fill(&mut message[prefix.len()..][..workload.size]));
         let (start, mut sent, mut due, mut due_at) = (Instant::now(), 0, 0, Duration::ZERO);
         loop {
             // A message that cannot be sent when it is due counts as late from then on.
@@ -221,7 +229,7 @@ async fn publish(
             }
             let slowest = progress.received.iter().map(Cell::get).min().unwrap_or(0);
             let unacknowledged = if workload.durable {
-                progress.acknowledged.get() + MAX_UNACKNOWLEDGED
+                progress.acknowledged.get() + workload.max_unacknowledged
             } else {
                 u64::MAX
             };

@@ -1,28 +1,37 @@
 //! The benchmarks behind `docs/performance.md`. Each runs the release binary and prints a Markdown
 //! table. `cargo bench -- NAME...` runs some of them, and `WORKLOAD=stream+durable` some of their rows.
 //!
-//! The benchmarks are in `peers`, `growth`, `cluster`, `access`, `store`, `scheduled`, `stalled`,
-//! `failover` and `soak`.
-//! They start brokers with `brokers` and `process`, and drive them with `martlet bench` or with the
-//! generator in `load`, which speaks each protocol through `wire`. `figures` and `chart` present
-//! the results.
+//! [`BENCHMARKS`] lists them. They start brokers with `brokers`, `relay` and `process`, and drive them
+//! with `martlet bench` or with the generator in `load`, which speaks each protocol through `wire`.
+//! `figures` and `chart` present the results.
 
 mod access;
+mod body;
 mod brokers;
 mod chart;
 mod cluster;
+mod cold;
+mod cores;
+mod disk;
+mod durables;
 mod failover;
 mod figures;
 mod growth;
+mod line;
+mod lines;
 mod load;
 mod outcome;
 mod peers;
 mod process;
+mod relay;
 mod scheduled;
 mod soak;
 mod stalled;
+mod star;
 mod store;
 mod wire;
+
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use outcome::Outcome;
 
@@ -30,13 +39,21 @@ type Benchmark = fn() -> Outcome;
 
 /// The soak test runs only when it is named.
 const SOAK: &str = "soak";
-const BENCHMARKS: [(&str, Benchmark); 14] = [
+const BENCHMARKS: [(&str, Benchmark); 22] = [
     ("nats", peers::beside_nats),
+    ("crowd", peers::crowds),
+    ("disk", disk::run),
     ("others", peers::others),
     ("amqp", peers::amqp),
     ("smqp", peers::smqp),
     ("grpc", peers::grpc),
     ("growth", growth::run),
+    ("offline", durables::offline),
+    ("selectors", durables::selectors),
+    ("lines", lines::run),
+    ("star", star::run),
+    ("cold", cold::run),
+    ("cores", cores::run),
     ("cluster", cluster::run),
     ("access", access::run),
     ("sync", store::sync),
@@ -48,6 +65,11 @@ const BENCHMARKS: [(&str, Benchmark); 14] = [
 ];
 
 fn main() -> Outcome {
+    if let Ok(port) = std::env::var(relay::PORT_VARIABLE) {
+        return relay::run(port.parse()?);
+    }
+    let open_files = getrlimit(Resource::Nofile).maximum;
+    setrlimit(Resource::Nofile, Rlimit { current: open_files, maximum: open_files })?;
     let wanted: Vec<String> =
         std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();
     if let Some(unknown) =

@@ -1,5 +1,6 @@
 //! Brokers as child processes on loopback, and what they cost.
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::net::{TcpListener, TcpStream};
 use std::path::Path;
@@ -11,7 +12,7 @@ use tempfile::TempDir;
 
 use crate::outcome::Outcome;
 
-const BINARY: &str = env!("CARGO_BIN_EXE_martlet");
+pub const BINARY: &str = env!("CARGO_BIN_EXE_martlet");
 
 /// Makes a folder on the build's disk, since `/tmp` may be memory, where a sync costs nothing.
 pub fn scratch() -> Outcome<TempDir> {
@@ -43,6 +44,21 @@ pub fn folder_mib(folder: &Path) -> f64 {
     fs::read_dir(folder).into_iter().flatten().flatten().map(size).sum()
 }
 
+fn name_and_cpu(task: &Path) -> Outcome<(String, Duration)> {
+    let stat = fs::read_to_string(task.join("stat"))?;
+    let (name, fields) =
+        stat.split_once('(').and_then(|(_, rest)| rest.rsplit_once(')')).ok_or("no such field")?;
+    // Linux reports the times in hundredths of a second.
+    let times = fields.split_whitespace().skip(11).take(2).map(str::parse::<u64>);
+    Ok((name.into(), Duration::from_millis(10 * times.sum::<Result<u64, _>>()?)))
+}
+
+/// Fetches a page of a router's admin listener.
+pub fn get(admin_port: u16, path: &str) -> Outcome<String> {
+    let body = ureq::get(format!("http://127.0.0.1:{admin_port}{path}")).call()?.into_body();
+    Ok(std::io::read_to_string(body.into_reader())?)
+}
+
 /// A child process, which is killed when this is dropped.
 pub struct Process(Child);
 
@@ -61,6 +77,10 @@ impl Process {
         Ok(process)
     }
 
+    pub fn is_running(&mut self) -> bool {
+        matches!(self.0.try_wait(), Ok(None))
+    }
+
     pub fn kill(&mut self) {
         let _ = self.0.kill();
         let _ = self.0.wait();
@@ -68,11 +88,17 @@ impl Process {
 
     /// Returns the user and system time that the process has used so far.
     pub fn cpu(&self) -> Outcome<Duration> {
-        let stat = fs::read_to_string(format!("/proc/{}/stat", self.0.id()))?;
-        let times =
-            stat.rsplit_once(')').ok_or("no such field")?.1.split_whitespace().skip(11).take(2);
-        // Linux reports them in hundredths of a second.
-        Ok(Duration::from_millis(10 * times.map(str::parse::<u64>).sum::<Result<u64, _>>()?))
+        Ok(name_and_cpu(Path::new(&format!("/proc/{}", self.0.id())))?.1)
+    }
+
+    /// As [`Self::cpu`], for the threads of each name.
+    pub fn cpu_by_thread(&self) -> Outcome<BTreeMap<String, Duration>> {
+        let mut times = BTreeMap::new();
+        let threads = fs::read_dir(format!("/proc/{}/task", self.0.id()))?.flatten();
+        for (name, time) in threads.flat_map(|thread| name_and_cpu(&thread.path())) {
+            *times.entry(name).or_default() += time;
+        }
+        Ok(times)
     }
 
     /// `field` is `VmRSS` for now, or `VmHWM` for the peak.
@@ -97,7 +123,7 @@ pub struct Router {
     pub process: Process,
     pub folder: TempDir,
     pub grpc_port: u16,
-    admin_port: u16,
+    pub admin_port: u16,
     instance: Option<usize>,
 }
 

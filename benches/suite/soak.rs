@@ -77,6 +77,7 @@ fn churn(
             name,
             topic: name,
             copies: 0,
+            max_unacknowledged: 1,
             buffer_bytes: 64,
         };
         let envelope = ClientSpec { topic: "idle", copies: 1, ..client }.envelope(DURABLE.size);

@@ -81,11 +81,11 @@ pub struct ClientList {
 }
 
 impl ClientList {
-    /// The consumers of clients, by the number of their connection. It visits every queue.
+    /// The consumers of clients, by the number of their connection.
     fn consumers(&self) -> BTreeMap<u64, Vec<api::Consumer>> {
         let mut consumers: BTreeMap<u64, Vec<api::Consumer>> = BTreeMap::new();
         let now = Millis::now();
-        for queue in self.queues.all().iter().filter(|queue| queue.has_consumers()) {
+        for queue in self.queues.active().iter().filter(|queue| queue.has_consumers()) {
             for stats in queue.consumer_stats() {
                 let Some(who) = &stats.identity else { continue };
                 let consumer = describe_consumer(queue.name(), &stats, now);

@@ -78,10 +78,11 @@ impl History {
         }
     }
 
-    /// It visits every queue, so it blocks.
+    /// It visits every active queue, so it blocks.
     fn sample(&self) -> Sample {
-        let (mut enqueued, mut depth) = (0, 0);
-        for stats in self.queues.all().iter().map(|queue| queue.stats()) {
+        let survey = self.queues.survey(0);
+        let (mut enqueued, mut depth) = (survey.idle.enqueued, survey.idle.depth);
+        for stats in survey.active.iter().map(|queue| queue.stats()) {
             (enqueued, depth) = (enqueued + stats.enqueued, depth + stats.depth());
         }
         Sample {

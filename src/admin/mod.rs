@@ -270,6 +270,7 @@ impl Admin {
             store: store.clone(),
             pipeline: broker.pipeline.clone(),
             queues: broker.queues.clone(),
+            named_queues: broker.named_queues.clone(),
             tree: broker.tree.clone(),
             clients: clients.clone(),
             links: links.clone(),

@@ -52,7 +52,7 @@ impl RouterAdmin {
             known.entry(name).or_default().view = view;
         }
         routes.keys().for_each(|name| _ = known.entry(name.clone()).or_default());
-        for queue in self.queues.all() {
+        for queue in self.queues.lanes() {
             if let Some(name) = lane_destination(&queue) {
                 let (router, stats) = (known.entry(name.clone()).or_default(), queue.stats());
                 router.depth += stats.depth();

@@ -7,6 +7,9 @@
 //! The journal's lock has no rank. The journal takes no other lock while it holds its own.
 
 use std::ops::{Deref, DerefMut};
+use std::time::Duration;
+
+use crate::contention::WaitTime;
 
 macro_rules! ranks {
     ($($(#[$doc:meta])* $name:ident,)*) => {
@@ -15,7 +18,6 @@ macro_rules! ranks {
             #[expect(non_camel_case_types, clippy::upper_case_acronyms)]
             enum Order { $($name,)* }
             $($(#[$doc])* pub const $name: u8 = Order::$name as u8;)*
-            #[cfg(debug_assertions)]
             pub(super) const NAMES: &[&str] = &[$(stringify!($name),)*];
         }
     };
@@ -37,7 +39,7 @@ ranks! {
     RETAINED,
     /// Held by a publication that a duplicate window covers.
     ACCEPTED_IDS,
-    /// Held by a publication that a limit covers.
+    /// Held by a publication, for each queue in which a limit covers it.
     ADMISSION,
     SESSIONS,
     DURABLES,
@@ -61,6 +63,13 @@ ranks! {
     DELIVERY_CHECK,
     /// No other lock is taken while one of this rank is held.
     LEAF,
+}
+
+static WAITS: [WaitTime; rank::NAMES.len()] = [const { WaitTime::new() }; _];
+
+/// How long threads have waited for the locks of each rank.
+pub fn lock_waits() -> impl Iterator<Item = (String, Duration)> {
+    rank::NAMES.iter().zip(&WAITS).map(|(name, time)| (name.to_lowercase(), time.total()))
 }
 
 #[cfg(debug_assertions)]
@@ -134,11 +143,46 @@ impl<T, const RANK: u8> Mutex<T, RANK> {
     #[inline]
     #[track_caller]
     pub fn lock(&self) -> MutexGuard<'_, T, RANK> {
-        Guard { _rank: HeldRank::take(), guard: self.0.lock() }
+        Guard { _rank: HeldRank::take(), guard: WAITS[RANK as usize].lock(&self.0) }
     }
 
     pub fn get_mut(&mut self) -> &mut T {
         self.0.get_mut()
+    }
+}
+
+/// Holds some stripes of a [`StripedLock`].
+pub type Stripes<'a, const RANK: u8> = Guard<Vec<parking_lot::MutexGuard<'a, ()>>, RANK>;
+
+/// Locks any set of things by their numbers. Two sets with nothing in common seldom wait for each other.
+pub struct StripedLock<const RANK: u8>([parking_lot::Mutex<()>; 64]);
+
+impl<const RANK: u8> Default for StripedLock<RANK> {
+    fn default() -> Self {
+        Self([const { parking_lot::Mutex::new(()) }; _])
+    }
+}
+
+impl<const RANK: u8> StripedLock<RANK> {
+    /// `None` if there are no numbers.
+    #[track_caller]
+    pub fn lock(&self, numbers: impl Iterator<Item = u64>) -> Option<Stripes<'_, RANK>> {
+        let stripe = |number: u64| number.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 58;
+        let mask = numbers.fold(0, |mask, number| mask | 1 << stripe(number));
+        (mask != 0).then(|| self.lock_stripes(mask))
+    }
+
+    #[track_caller]
+    pub fn lock_all(&self) -> Stripes<'_, RANK> {
+        self.lock_stripes(u64::MAX)
+    }
+
+    /// Every thread takes them in the same order.
+    #[track_caller]
+    fn lock_stripes(&self, mask: u64) -> Stripes<'_, RANK> {
+        let wanted = self.0.iter().enumerate().filter(|(index, _)| mask >> index & 1 == 1);
+        let guards = wanted.map(|(_, stripe)| WAITS[RANK as usize].lock(stripe));
+        Guard { _rank: HeldRank::take(), guard: guards.collect() }
     }
 }
 
@@ -155,13 +199,15 @@ impl<T, const RANK: u8> RwLock<T, RANK> {
     #[inline]
     #[track_caller]
     pub fn read(&self) -> Guard<parking_lot::RwLockReadGuard<'_, T>, RANK> {
-        Guard { _rank: HeldRank::take(), guard: self.0.read() }
+        let wait = || WAITS[RANK as usize].count(|| self.0.read());
+        Guard { _rank: HeldRank::take(), guard: self.0.try_read().unwrap_or_else(wait) }
     }
 
     #[inline]
     #[track_caller]
     pub fn write(&self) -> Guard<parking_lot::RwLockWriteGuard<'_, T>, RANK> {
-        Guard { _rank: HeldRank::take(), guard: self.0.write() }
+        let wait = || WAITS[RANK as usize].count(|| self.0.write());
+        Guard { _rank: HeldRank::take(), guard: self.0.try_write().unwrap_or_else(wait) }
     }
 
     pub fn get_mut(&mut self) -> &mut T {

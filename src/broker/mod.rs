@@ -68,10 +68,11 @@ pub use cluster::{Cluster, ClusterStatus, MemberStatus, Remains};
 pub use drops::{DropReason, Drops};
 pub use error::{BrokerError, IfExists, StorageError};
 pub use events::{AnnouncedNames, Changes, NetworkEvents, RootKey, Wanted};
+pub use lock::lock_waits;
 pub use publish::{Exclusion, Outcome, Pipeline, Publication, Publisher, TargetOutcome, Trace};
 pub use queue::{
-    Closed, Consumer, ConsumerStats, Delivery, NamedQueues, Queue, QueueKind, QueueStats, Queues,
-    ReadMode, Tag,
+    Closed, Consumer, ConsumerStats, Delivery, Fullness, IdleTotals, MAX_IN_FLIGHT_IN_LANE,
+    NamedQueues, Queue, QueueKind, QueueStats, Queues, ReadMode, Survey, Tag,
 };
 pub use remote::{RemoteRouters, RemoteUpdate, RemoteView, StaticState};
 pub use retained::{RetainedPage, RetainedValues};
@@ -79,7 +80,8 @@ pub use scheduled::{
     CancelStep, ScheduledBatch, ScheduledFilter, ScheduledMessage, ScheduledMessages,
 };
 pub use subscriptions::{
-    Binding, DefinedTopics, NewSession, Subscription, SubscriptionSpec, Subscriptions, TopicTree,
+    Binding, DefinedTopics, Feeds, NewSession, Subscription, SubscriptionSpec, Subscriptions,
+    TopicTree,
 };
 
 use crate::access::Rules;

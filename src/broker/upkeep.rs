@@ -11,9 +11,10 @@ use super::publish::Pipeline;
 use super::queue::{Closed, ExpiryScan};
 use super::sys_topics::SysTopics;
 use crate::message::{Now, Uptime};
-use crate::store::{Key, Mutation, Space, StoreError, Ticket, Urgency};
+use crate::store::{Key, Mutation, QueueId, Space, StoreError, Ticket, Urgency};
 
 const TICK_INTERVAL: Duration = Duration::from_secs(1);
+const TICK_STEP_QUEUES: usize = 4096;
 const SWEEP_INTERVAL: Duration = Duration::from_secs(30);
 const PRODUCER_INTERVAL: Duration = Duration::from_secs(3600);
 
@@ -37,6 +38,8 @@ struct State {
     /// Covers the last step's changes. The next step reads the store, so it waits for them.
     last_change: Ticket,
     tick: Periodic,
+    /// Where the tick goes on among the queues, while one is under way.
+    next_ticked: Option<QueueId>,
     notifications: Periodic,
     sweep: Periodic,
     producers: Periodic,
@@ -78,7 +81,9 @@ impl Upkeep {
         state.sys_topics.step(pipeline, &self.clients.connections, now);
         if state.tick.is_due(TICK_INTERVAL, now) {
             self.tick(now);
+            state.next_ticked.get_or_insert(QueueId(0));
         }
+        state.next_ticked = state.next_ticked.and_then(|from| self.tick_queues(from, now));
         let has_due_sessions = pipeline.subscriptions.sessions.expire(now);
         pipeline.publish_due_wills(now.wall);
         let moved = pipeline.dead_letters.move_set_aside();
@@ -108,6 +113,7 @@ impl Upkeep {
             || has_retained_work
             || has_old_ids
             || has_garbage
+            || state.next_ticked.is_some()
             || state.next_producer.is_some())
     }
 
@@ -120,10 +126,22 @@ impl Upkeep {
         if queues.context().caches.is_tight() {
             self.pipeline.clear_idle_caches();
         }
-        for queue in queues.all() {
+    }
+
+    /// Ticks some of the active queues, and returns the id at which the others begin.
+    fn tick_queues(&self, from: QueueId, now: Now) -> Option<QueueId> {
+        let routes = &self.pipeline.routes;
+        let (active, next) = routes.queues.active_from(from, TICK_STEP_QUEUES);
+        let (quiet, busy): (Vec<_>, Vec<_>) =
+            active.into_iter().partition(|queue| queue.may_retire());
+        let (feeds, rules) =
+            (self.pipeline.subscriptions.feeds_of(&quiet), routes.authorizer.rules());
+        quiet.iter().for_each(|queue| queue.retire(feeds.max_messages(queue, &rules)));
+        for queue in busy {
             if let Err(error) = queue.tick(now.wall) {
                 tracing::error!(queue = ?queue.name(), "cannot expire messages: {error}");
             }
         }
+        next
     }
 }

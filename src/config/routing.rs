@@ -23,6 +23,7 @@ const DEFAULT_RETRY_MS: i64 = 60_000;
 pub struct RoutingListener {
     pub listener: Listener,
     pub password: Option<Secret>,
+    pub uses_compression: bool,
 }
 
 /// A `<connector>`: a link that this router dials.
@@ -34,6 +35,7 @@ pub struct Connector {
     pub enabled: bool,
     pub password: Option<Secret>,
     pub tls: Option<TlsFiles>,
+    pub uses_compression: bool,
     /// The longest pause between two dials.
     pub retry_time: Duration,
 }
@@ -48,7 +50,17 @@ impl Connector {
         let (enabled, password) =
             (reader.flag("enabled").unwrap_or(true), Secret::read(reader, "password"));
         let retry_time = Duration::from_millis(retry_ms as u64);
-        Some(Self { name, host: host?, port: port? as u16, enabled, password, tls, retry_time })
+        let uses_compression = reader.flag("use-compression").unwrap_or(false);
+        Some(Self {
+            name,
+            host: host?,
+            port: port? as u16,
+            enabled,
+            password,
+            tls,
+            uses_compression,
+            retry_time,
+        })
     }
 
     pub fn address(&self) -> String {
@@ -143,11 +155,12 @@ impl RoutingSettings {
             .unwrap_or(DEFAULT_HOP_LIMIT);
         let listeners = swiftlet.list("listeners", "listener", |reader, name| {
             let password = Secret::read(reader, "password");
+            let uses_compression = reader.flag("use-compression").unwrap_or(false);
             let listener = Listener::read(reader, name, None, SocketFactory::Plain)?;
             if password.is_none() {
                 listener.warn_if_open(reader, "link a router to this one, with no password");
             }
-            Some(RoutingListener { listener, password })
+            Some(RoutingListener { listener, password, uses_compression })
         });
         let mut default_filter = None;
         let filters = swiftlet.list("filters", "filter", |reader, name| {

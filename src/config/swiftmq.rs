@@ -18,7 +18,7 @@ pub const UNUSED_SWIFTLETS: &[&str] = &[
 
 const LINK_TUNING: &str = "use-tcp-no-delay inbound-transaction-size inbound-window-size \
     router-input-buffer-size router-input-extend-size router-output-buffer-size \
-    router-output-extend-size use-compression use-xa";
+    router-output-extend-size use-xa";
 const BUFFER_TUNING: &str = "router-input-buffer-size router-input-extend-size router-output-buffer-size router-output-extend-size";
 const QUEUE_TUNING: &str = "cache-size cache-size-bytes-kb cleanup-interval \
     duplicate-detection-enabled duplicate-detection-backlog-size \

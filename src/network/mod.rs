@@ -19,7 +19,7 @@
 //! | `outages` | Remembers since when each router has been unreachable |
 //! | `neighbours` | The table of links, through which the modules above send their frames |
 //! | `link` | One link: what it sends next, how fast, and whether it is alive |
-//! | `window`, `signal` | The congestion window; wake-ups from the broker |
+//! | `window`, `repeats`, `signal` | The congestion window; when frames are repeated; wake-ups from the broker |
 //! | `wire`, `ids`, `error` | Encoding and checking frames; the types that all share |
 
 mod announcements;
@@ -31,6 +31,7 @@ mod lanes;
 mod link;
 mod neighbours;
 mod outages;
+mod repeats;
 mod retained;
 mod routing;
 mod signal;
@@ -69,6 +70,8 @@ use tunnels::Tunnels;
 /// pausing the process fires no timer.
 pub const TICK: Duration = Duration::from_millis(500);
 
+const MAX_ADVERTISING_PER_TICK: usize = 10_000;
+
 /// One router's part in the network. It passes each frame, tick and signal to the part that handles
 /// it.
 pub struct Network {
@@ -89,6 +92,9 @@ pub struct Network {
     /// Raises [`Signal::Cluster`].
     cluster_waker: Waker,
     next_link: u64,
+    /// How many routes have been looked at since the last tick, to advertise them.
+    advertising_work: usize,
+    has_unadvertised_change: bool,
 }
 
 impl Network {
@@ -105,7 +111,7 @@ impl Network {
         events_waker.wake_by_ref();
         cluster_waker.wake_by_ref();
         Ok(Self {
-            neighbours: Neighbours { me, links: BTreeMap::new() },
+            neighbours: Neighbours::new(me),
             routes: BTreeMap::new(),
             outages: Outages::recover(broker.store().clone()),
             announcement_sender: Default::default(),
@@ -119,6 +125,8 @@ impl Network {
             events_waker,
             cluster_waker,
             next_link: 0,
+            advertising_work: 0,
+            has_unadvertised_change: false,
         })
     }
 
@@ -205,7 +213,7 @@ impl Network {
         }
         self.next_link += 1;
         let id = LinkId(self.next_link);
-        self.neighbours.links.insert(id, Link::new(peer, address, framing));
+        self.neighbours.add(id, Link::new(peer, address, framing));
         self.choose_routes();
         Ok(id)
     }
@@ -217,7 +225,7 @@ impl Network {
     }
 
     pub fn link_down(&mut self, id: LinkId) {
-        if let Some(mut link) = self.neighbours.links.remove(&id) {
+        if let Some(mut link) = self.neighbours.remove(id) {
             link.wake();
             self.choose_routes();
         }
@@ -426,6 +434,10 @@ impl Network {
             .filter_map(|(id, link)| link.tick().then_some(*id))
             .collect();
         silent.into_iter().for_each(|id| self.link_down(id));
+        self.advertising_work = 0;
+        if self.has_unadvertised_change {
+            self.advertise_routes();
+        }
         self.announcement_sender.tick(&self.routes, &mut self.neighbours);
         self.announcement_receiver.tick(&self.broker);
         self.retained.tick(&self.routes, &self.broker, &mut self.neighbours);
@@ -436,6 +448,15 @@ impl Network {
         self.cluster_waker.wake_by_ref();
     }
 
+    /// With many links, many changes come together, and are advertised together at the next tick.
+    fn advertise_routes(&mut self) {
+        self.has_unadvertised_change = self.advertising_work >= MAX_ADVERTISING_PER_TICK;
+        if !self.has_unadvertised_change {
+            self.advertising_work +=
+                routing::advertise(&mut self.neighbours, &self.broker.config().routing);
+        }
+    }
+
     /// Chooses and advertises routes again, and tells each part about the routes that have changed.
     fn choose_routes(&mut self) {
         // Take the broker's events first. A new route gets a full announcement, and one that lacked
@@ -443,7 +464,7 @@ impl Network {
         self.take_pending_events();
         let settings = &self.broker.config().routing;
         let chosen = routing::choose(&self.neighbours, &self.routes, settings);
-        routing::advertise(&mut self.neighbours, settings);
+        self.advertise_routes();
         let before = std::mem::replace(&mut self.routes, chosen);
         for (name, lost) in before.iter().filter(|(name, _)| !self.routes.contains_key(*name)) {
             tracing::info!(router = %name, "route lost");

@@ -8,6 +8,7 @@ use super::announcements::filter_for;
 use super::error::LinkError;
 use super::ids::{Peer, Route};
 use super::neighbours::Neighbours;
+use super::repeats::Repeats;
 use super::wire;
 use crate::broker::Broker;
 use crate::config::RootFilter;
@@ -17,6 +18,7 @@ use crate::proto::link::{RetainedPage, RetainedValue, RetainedWant, routed};
 
 /// How often a request is repeated, in case it or its answer was lost.
 const REQUEST_TICKS: u64 = 4;
+const LONGEST_REQUEST_TICKS: u64 = 64;
 /// The bytes that a line of 16 kbit/s carries in a tick. A page is not sent again while it may
 /// still be crossing such a line.
 const SLOWEST_BYTES_PER_TICK: u64 = 1000;
@@ -41,6 +43,7 @@ pub struct RetainedExchange {
     /// For each router, the last request that was answered, and the tick by which the page should
     /// have arrived.
     answered: BTreeMap<RouterName, (Cursor, u64)>,
+    repeats: BTreeMap<RouterName, Repeats>,
     ticks: u64,
 }
 
@@ -49,6 +52,7 @@ impl RetainedExchange {
     /// to the other, so their earlier frames may have been lost.
     pub fn restart(&mut self, route: &Route, broker: &Broker, neighbours: &mut Neighbours) {
         self.answered.remove(&route.peer.name);
+        self.repeats.remove(&route.peer.name);
         self.request_page(route, broker, neighbours);
     }
 
@@ -94,6 +98,7 @@ impl RetainedExchange {
             values.map_err(|_| LinkError::Malformed("a malformed retained message"))?,
         );
         cursor.after = page.through;
+        self.repeats.remove(&route.peer.name);
         self.request_page(route, broker, neighbours);
         Ok(())
     }
@@ -157,8 +162,11 @@ impl RetainedExchange {
         neighbours: &mut Neighbours,
     ) {
         self.ticks += 1;
-        if self.ticks.is_multiple_of(REQUEST_TICKS) {
-            routes.values().for_each(|route| self.request_page(route, broker, neighbours));
+        for (name, route) in routes {
+            let repeats = self.repeats.entry(name.clone()).or_default();
+            if repeats.is_due(REQUEST_TICKS, LONGEST_REQUEST_TICKS, routes.len()) {
+                self.request_page(route, broker, neighbours);
+            }
         }
     }
 }

@@ -10,7 +10,7 @@ use super::error::LinkError;
 use super::ids::{LinkId, Peer, Route};
 use super::neighbours::Neighbours;
 use super::wire::router_name;
-use crate::config::RoutingSettings;
+use crate::config::{RouteFilter, RoutingSettings};
 use crate::names::RouterName;
 use crate::proto::link::{self, Routes};
 
@@ -44,21 +44,10 @@ fn candidates(neighbours: &Neighbours, max_links: Option<usize>) -> Vec<Route> {
     .collect()
 }
 
-/// The shortest route to each destination. Among equals a `preferred` route wins, then the path
-/// that sorts first by name, then the oldest link.
-fn shortest<'a>(
-    routes: impl Iterator<Item = &'a Route>,
-    preferred: impl Fn(&Route) -> bool,
-) -> BTreeMap<&'a RouterName, &'a Route> {
-    let rank = |route: &'a Route| (route.path.len(), !preferred(route), &route.path, route.link);
-    let mut best: BTreeMap<_, &Route> = BTreeMap::new();
-    for route in routes {
-        let slot = best.entry(&route.peer.name).or_insert(route);
-        if rank(route) < rank(slot) {
-            *slot = route;
-        }
-    }
-    best
+/// The lowest is best: the shortest route, then a preferred one, then the path that sorts first by name,
+/// then the oldest link.
+fn rank(route: &Route, is_preferred: bool) -> impl Ord {
+    (route.path.len(), !is_preferred, &route.path, route.link)
 }
 
 /// Chooses a route to each router. A current route stays while no other is shorter, because a
@@ -68,25 +57,40 @@ pub fn choose(
     current: &BTreeMap<RouterName, Route>,
     settings: &RoutingSettings,
 ) -> BTreeMap<RouterName, Route> {
-    let candidates = candidates(neighbours, settings.hop_limit);
-    let chosen = shortest(candidates.iter(), |route| current.get(&route.peer.name) == Some(route));
-    chosen.into_iter().map(|(name, route)| (name.clone(), route.clone())).collect()
+    let mut candidates = candidates(neighbours, settings.hop_limit);
+    let is_current = |route: &Route| current.get(&route.peer.name) == Some(route);
+    candidates.sort_by(|a, b| {
+        let by_name = a.peer.name.cmp(&b.peer.name);
+        by_name.then_with(|| rank(a, is_current(a)).cmp(&rank(b, is_current(b))))
+    });
+    candidates.dedup_by(|later, first| later.peer.name == first.peer.name);
+    candidates.into_iter().map(|route| (route.peer.name.clone(), route)).collect()
 }
 
 /// Gives each link the routes to advertise to its neighbour, within the hop limit and the route
-/// filters.
-pub fn advertise(neighbours: &mut Neighbours, settings: &RoutingSettings) {
-    let candidates = candidates(neighbours, settings.hop_limit.map(|limit| limit - 1));
+/// filters. Returns how many routes it has looked at.
+pub fn advertise(neighbours: &mut Neighbours, settings: &RoutingSettings) -> usize {
+    let mut candidates = candidates(neighbours, settings.hop_limit.map(|limit| limit - 1));
+    // The best route to each destination comes before the others.
+    candidates.sort_by(|a, b| (&a.peer.name, rank(a, false)).cmp(&(&b.peer.name, rank(b, false))));
+    let passing = |filter: Option<&RouteFilter>| {
+        let passes = |route: &&Route| {
+            filter.is_none_or(|filter| filter.passes(&route.path[0], &route.peer.name))
+        };
+        Vec::from_iter(candidates.iter().filter(passes))
+    };
+    let (by_default, mut work) = (passing(settings.default_filter.as_ref()), candidates.len());
     for link in neighbours.links.values_mut() {
-        let filter = settings.filter_for(&link.peer.name);
-        let allowed = candidates.iter().filter(|route| {
-            !route.path.contains(&link.peer.name)
-                && filter.is_none_or(|filter| filter.passes(&route.path[0], &route.peer.name))
-        });
-        let routes = shortest(allowed, |_| false).into_values().map(|route| link::Route {
+        let own = settings.filters.get(&link.peer.name).map(|filter| passing(Some(filter)));
+        let mut best = own.unwrap_or_else(|| by_default.clone());
+        work += best.len();
+        best.retain(|route| !route.path.contains(&link.peer.name));
+        best.dedup_by_key(|route| &route.peer.name);
+        let routes = best.into_iter().map(|route| link::Route {
             destination: Some(route.peer.to_wire()),
             via: route.path[..route.path.len() - 1].iter().map(RouterName::to_string).collect(),
         });
         link.advertise(Routes { routes: routes.collect() });
     }
+    work
 }

@@ -123,7 +123,7 @@ impl Survivor {
             }
         }
         let log = (self.member.base_index + 1..=self.last_index)
-            .map(|index| Write(log::entry_key(index), None));
+            .map(|index| Write::new(log::entry_key(index), None));
         match slot.filter(|_| !alone) {
             Some(slot) => {
                 let membership = Membership {
@@ -136,7 +136,7 @@ impl Survivor {
             }
             None => engine.write(
                 log.chain(
-                    [Space::Applied, Space::Member].map(|space| Write(Key::new(space), None)),
+                    [Space::Applied, Space::Member].map(|space| Write::new(Key::new(space), None)),
                 )
                 .collect(),
             ),

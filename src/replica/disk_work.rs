@@ -92,17 +92,17 @@ impl DiskWork {
                     let bytes = entry
                         .write_to_bytes()
                         .map_err(|error| StoreError::Io(error.to_string()))?;
-                    writes.push(Write(entry_key(entry.index), Some(bytes.into())));
+                    writes.push(Write::new(entry_key(entry.index), Some(bytes.into())));
                 }
                 LogChange::Delete(indexes) => {
-                    writes.extend(indexes.map(|index| Write(entry_key(index), None)))
+                    writes.extend(indexes.map(|index| Write::new(entry_key(index), None)))
                 }
             }
         }
         let installs = member.installing() != InstallPhase::None;
         match self.ready {
             None => engine.write_unsynced(writes),
-            Some(_) if installs || writes.iter().any(|Write(_, value)| value.is_none()) => {
+            Some(_) if installs || writes.iter().any(|Write { value, .. }| value.is_none()) => {
                 engine.write(writes)
             }
             Some(_) => engine.extend_log(writes),

@@ -22,7 +22,7 @@
 //! | `node_cell`, `bootstrap` | The lock around the node; starting a group from one store |
 //! | `node` | [`Node`]: Raft, membership changes and leadership |
 //! | `disk_work`, `log`, `snapshot` | Raft's writes, its log, and snapshots as streams of chunks |
-//! | `fence`, `shared_engine`, `write_buffer` | The layers between a leader's broker and the storage engine |
+//! | `fence`, `shared_engine` | The layers between a leader's broker and the storage engine |
 //! | `set_aside`, `verify` | Moving a damaged store out of the way; finding damage early |
 //! | `codec`, `membership`, `logger` | Bounded decoding; queries on the membership; raft-rs's log lines |
 
@@ -48,7 +48,6 @@ mod snapshot_sender;
 mod traffic;
 mod tunnel;
 mod verify;
-mod write_buffer;
 
 pub use bootstrap::{Survivor, bootstrap};
 pub use codec::BoundedCodec;

@@ -2,14 +2,17 @@
 
 use std::ops::Range;
 use std::path::Path;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
-use parking_lot::RecursiveRwLock;
+use parking_lot::{Mutex, RecursiveRwLock};
 
-use super::write_buffer::WriteBuffer;
-use crate::store::{Engine, Key, StoreError, Write};
+use crate::store::{Engine, Key, StoreError, Write, WriteBuffer};
+
+/// The buffer is flushed when entries of this size have been applied. Whole entries count, since one
+/// block can keep its entry's memory alive.
+const MAX_BUFFERED_BYTES: usize = 16 << 20;
 
 /// Wraps an engine, and adds three things:
 ///
@@ -20,6 +23,9 @@ use crate::store::{Engine, Key, StoreError, Write};
 pub struct SharedEngine {
     engine: RecursiveRwLock<Option<Arc<dyn Engine>>>,
     buffer: WriteBuffer,
+    buffered_bytes: AtomicUsize,
+    /// Held during a flush.
+    flushing: Mutex<()>,
     is_closing: AtomicBool,
     failure: OnceLock<StoreError>,
 }
@@ -29,6 +35,8 @@ impl SharedEngine {
         Arc::new(Self {
             engine: Some(engine).into(),
             buffer: WriteBuffer::default(),
+            buffered_bytes: 0.into(),
+            flushing: Mutex::default(),
             is_closing: false.into(),
             failure: OnceLock::new(),
         })
@@ -63,7 +71,24 @@ impl SharedEngine {
         &self,
         action: impl FnOnce(&dyn Engine) -> Result<T, StoreError>,
     ) -> Result<T, StoreError> {
-        self.with(|engine| self.buffer.flush(engine).and_then(|()| action(engine)))
+        self.with(|engine| self.flush(engine).and_then(|()| action(engine)))
+    }
+
+    /// Gives the engine all buffered writes in one write, which is not synced.
+    fn flush(&self, engine: &dyn Engine) -> Result<(), StoreError> {
+        let _flushing = self.flushing.lock();
+        self.buffered_bytes.store(0, Ordering::Relaxed);
+        let frozen = self.buffer.freeze();
+        // The engine may keep the values for a while, and must not keep their entries with them.
+        let copy = |write: Write| Write {
+            value: write.value.as_deref().map(Bytes::copy_from_slice),
+            ..write
+        };
+        if frozen.writes().len() > 0 {
+            engine.write_unsynced(frozen.writes().map(copy).collect())?;
+        }
+        frozen.release();
+        Ok(())
     }
 
     /// Buffers the writes of an applied entry of `entry_bytes`. A crash can lose them even after a
@@ -73,7 +98,10 @@ impl SharedEngine {
         writes: Vec<Write>,
         entry_bytes: usize,
     ) -> Result<(), StoreError> {
-        if self.buffer.add(writes, entry_bytes) { self.with_flushed(|_| Ok(())) } else { Ok(()) }
+        let added = entry_bytes + size_of_val(&*writes);
+        self.buffer.add(writes);
+        let buffered = self.buffered_bytes.fetch_add(added, Ordering::Relaxed) + added;
+        if buffered >= MAX_BUFFERED_BYTES { self.with_flushed(|_| Ok(())) } else { Ok(()) }
     }
 
     /// A synced write that does not flush the buffer, so it must delete nothing from the log.

@@ -85,7 +85,7 @@ impl Staging {
                     "the snapshot has an instance's own record".into(),
                 ));
             }
-            writes.push(Write(key, Some(record.value)));
+            writes.push(Write::new(key, Some(record.value)));
         }
         engine.write_unsynced(writes)?;
         match self.applied.clone() {
@@ -116,7 +116,7 @@ pub(super) fn install(
     advance(InstallPhase::Clearing, InstallPhase::Moving, &|| {
         let (mut deletions, mut outcome) = (Vec::new(), Ok(()));
         engine.export(&mut |key, _| {
-            deletions.push(Write(key, None));
+            deletions.push(Write::new(key, None));
             if deletions.len() >= 1024 {
                 outcome = engine.write_unsynced(std::mem::take(&mut deletions));
             }
@@ -127,7 +127,7 @@ pub(super) fn install(
             .and_then(|()| engine.clear(Space::Log))
     })?;
     advance(InstallPhase::Moving, InstallPhase::None, &|| {
-        engine.drain(Space::Staged, |key, value| Some(Write(key.unstaged(), Some(value))))
+        engine.drain(Space::Staged, |key, value| Some(Write::new(key.unstaged(), Some(value))))
     })?;
     Ok(member)
 }

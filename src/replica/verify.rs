@@ -50,10 +50,11 @@ mod tests {
             let write = |number| {
                 let mut value = vec![0; STEP_BYTES / 8];
                 StdRng::seed_from_u64(number).fill_bytes(&mut value);
-                Write(Key::new(space).number(number), Some(value.into()))
+                Write::new(Key::new(space).number(number), Some(value.into()))
             };
             open().write((0..32).map(write).collect()).unwrap();
-            // Opening it moves the records into a table.
+            // One opening moves the records into RocksDB's log, and the next into a table.
+            drop(open());
             read_all(&open()).unwrap();
 
             let files = fs::read_dir(folder.path().join("rocksdb")).unwrap();

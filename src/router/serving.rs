@@ -59,9 +59,7 @@ impl Serving {
                     smqp::serve(incoming, &config.jms.listeners[index], &broker.clients, &tasks)
                 }
                 Service::Admin(_) => admin.serve(incoming, &tasks),
-                Service::Routing(index) => {
-                    links.listen(incoming, config.routing.listeners[index].password.clone())
-                }
+                Service::Routing(index) => links.listen(incoming, &config.routing.listeners[index]),
             }
             (service, handler)
         };

@@ -105,7 +105,7 @@ fn value<'a>(expr: &'a Expr, candidate: &Candidate<'_, 'a>) -> Value<'a> {
     }
 }
 
-fn id<'a>(header: IdHeader, message: &Message<'a>) -> Option<&'a [u8]> {
+pub fn id<'a>(header: IdHeader, message: &Message<'a>) -> Option<&'a [u8]> {
     message.fields().find_map(|field| match (header, field) {
         (IdHeader::Message, Field::Id(text)) => Some(text.as_bytes()),
         (IdHeader::Correlation, Field::CorrelationId(bytes)) => Some(bytes),
@@ -114,7 +114,7 @@ fn id<'a>(header: IdHeader, message: &Message<'a>) -> Option<&'a [u8]> {
 }
 
 /// The value of a header or property, which is `Null` if the message lacks it.
-fn look_up<'a>(identifier: &Identifier, candidate: &Candidate<'_, 'a>) -> Value<'a> {
+pub fn look_up<'a>(identifier: &Identifier, candidate: &Candidate<'_, 'a>) -> Value<'a> {
     let message = candidate.message;
     let found = match identifier {
         Identifier::Property(name) => message.property(name),

@@ -26,7 +26,7 @@ pub fn unhex(text: &str) -> Option<Vec<u8>> {
 }
 
 /// `JMSMessageID` or `JMSCorrelationID`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) enum IdHeader {
     Message,
     Correlation,

@@ -4,18 +4,23 @@
 //! *unknown*, and only *true* selects the message.
 //!
 //! `lexer` cuts the text into tokens, `parser` builds the tree that `syntax` defines, and
-//! `evaluate` runs that tree on a message. [`ids`] has the two spellings of message ids.
+//! `evaluate` runs that tree on a message. [`ids`] has the two spellings of message ids, and `index`
+//! finds the selectors that are worth running.
 
 mod error;
 mod evaluate;
 pub mod ids;
+mod index;
 mod lexer;
 mod parser;
 mod syntax;
 #[cfg(test)]
 mod tests;
 
+use std::sync::Arc;
+
 pub use error::SelectorError;
+pub use index::SelectorIndex;
 pub use parser::MAX_SELECTOR_DEPTH;
 
 use crate::message::Message;
@@ -26,8 +31,8 @@ pub const MAX_SELECTOR_BYTES: usize = 64 * 1024;
 /// A parsed selector. Two are equal if their texts are.
 #[derive(Clone, Debug)]
 pub struct Selector {
-    text: String,
-    condition: syntax::Expr,
+    text: Arc<str>,
+    condition: Arc<syntax::Expr>,
     uses_delivery_count: bool,
 }
 
@@ -42,9 +47,11 @@ impl Selector {
             return Ok(None);
         }
         match parser::parse(text) {
-            Ok((condition, uses_delivery_count)) => {
-                Ok(Some(Self { text: text.trim().to_owned(), condition, uses_delivery_count }))
-            }
+            Ok((condition, uses_delivery_count)) => Ok(Some(Self {
+                text: text.trim().into(),
+                condition: condition.into(),
+                uses_delivery_count,
+            })),
             Err(SyntaxError(offset, problem)) => {
                 Err(SelectorError { position: text[..offset].chars().count() + 1, problem })
             }

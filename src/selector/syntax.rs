@@ -25,7 +25,7 @@ pub enum Arithmetic {
 }
 
 /// A JMS header, or a property by its name.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Identifier {
     DeliveryMode,
     Priority,

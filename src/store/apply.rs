@@ -55,10 +55,9 @@ struct Applier<'a> {
     queues: Table<'a, QueueState>,
     entries: Table<'a, EntryRecord>,
     refs: Table<'a, BlockRefs>,
-    /// In this map and the next, `None` deletes the key.
-    blocks: BTreeMap<Key, Option<Bytes>>,
-    /// The broker's and the network's records. They are in key order, so that deleting a range
-    /// visits only the keys in it.
+    blocks: BTreeMap<Key, Write>,
+    /// The broker's and the network's records, where `None` deletes the key. They are in key order,
+    /// so that deleting a range visits only the keys in it.
     records: BTreeMap<Key, Option<Bytes>>,
     /// The writes that no later mutation of the group needs to read.
     writes: Vec<Write>,
@@ -70,8 +69,8 @@ impl Applier<'_> {
         self.writes.extend(self.queues.into_writes());
         self.writes.extend(self.entries.into_writes());
         self.writes.extend(self.refs.into_writes());
-        let values = self.records.into_iter().chain(self.blocks);
-        self.writes.extend(values.map(|(key, value)| Write(key, value)));
+        self.writes.extend(self.records.into_iter().map(|(key, value)| Write::new(key, value)));
+        self.writes.extend(self.blocks.into_values());
         self.writes
     }
 
@@ -91,13 +90,13 @@ impl Applier<'_> {
             }
             Mutation::DefineQueue(id, definition) => {
                 self.queue(*id)?.get_or_insert_default();
-                self.writes.push(Write(Key::queue(*id), Some(definition.clone())));
+                self.writes.push(Write::new(Key::queue(*id), Some(definition.clone())));
             }
             Mutation::DeleteQueue(id) => {
                 for subqueue in self.queue(*id)?.take().unwrap_or_default().subqueues {
                     self.mark_as_garbage(*id, &subqueue)?;
                 }
-                self.writes.push(Write(Key::queue(*id), None));
+                self.writes.push(Write::new(Key::queue(*id), None));
             }
             Mutation::Append(append) => self.append(append)?,
             Mutation::Settle(settle) => self.settle(settle)?,
@@ -159,7 +158,8 @@ impl Applier<'_> {
         if refs.referenced_bytes == 0 {
             return Ok(());
         }
-        self.blocks.insert(Key::block(append.root, append.seq), Some(append.block.clone()));
+        let (key, value) = (Key::block(append.root, append.seq), Some(append.block.clone()));
+        self.blocks.insert(key.clone(), Write { key, value, is_new: true });
         self.totals.block_bytes += block_bytes;
         if !is_exclusive {
             self.refs.insert_new(Key::block_refs(append.seq), refs);
@@ -204,7 +204,7 @@ impl Applier<'_> {
     /// Adds an entry's row to the expiry index, or deletes the row if `value` is `None`. It does
     /// nothing if `time` is `None`.
     fn write_expiry_index(&mut self, entry_id: EntryId, time: Option<u64>, value: Option<Bytes>) {
-        self.writes.extend(time.map(|time| Write(Key::expiry(Millis(time), entry_id), value)));
+        self.writes.extend(time.map(|time| Write::new(Key::expiry(Millis(time), entry_id), value)));
     }
 
     /// Deletes an entry, and releases its reference to its block.
@@ -248,7 +248,7 @@ impl Applier<'_> {
             self.replace_block(key, old_bytes, None);
         } else if unreferenced_bytes >= THIN_MIN_BYTES.max(THIN_RATIO * refs.referenced_bytes) {
             let block = match self.blocks.get(&key) {
-                Some(block) => block.clone(),
+                Some(write) => write.value.clone(),
                 None => self.engine.get(&key)?,
             };
             let mut keep = Ranges::default();
@@ -265,7 +265,7 @@ impl Applier<'_> {
     fn replace_block(&mut self, key: Key, old_bytes: u64, block: Option<Bytes>) {
         let new_bytes = block.as_ref().map_or(0, |block| block.len() as u64);
         self.totals.block_bytes = (self.totals.block_bytes + new_bytes).saturating_sub(old_bytes);
-        self.blocks.insert(key, block);
+        self.blocks.insert(key.clone(), Write::new(key, block));
     }
 
     /// Leaves a subqueue's entries for [`Self::collect`] to free.
@@ -301,7 +301,7 @@ impl Applier<'_> {
                 self.writes.push(Write::record(key, &Garbage { from: next.0 }));
                 break;
             }
-            self.writes.push(Write(key, None));
+            self.writes.push(Write::new(key, None));
         }
         Ok(())
     }

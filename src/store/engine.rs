@@ -11,11 +11,21 @@ use super::key::{Key, Space};
 
 /// A value to put, or with `None` a key to delete.
 #[derive(Clone, Debug)]
-pub struct Write(pub Key, pub Option<Bytes>);
+pub struct Write {
+    pub key: Key,
+    pub value: Option<Bytes>,
+    /// The engine does not have the key. If it is deleted while this write is still in a buffer,
+    /// neither write has to reach the database.
+    pub is_new: bool,
+}
 
 impl Write {
+    pub fn new(key: Key, value: Option<Bytes>) -> Self {
+        Self { key, value, is_new: false }
+    }
+
     pub fn record(key: Key, record: &impl prost::Message) -> Self {
-        Self(key, Some(record.encode_to_vec().into()))
+        Self::new(key, Some(record.encode_to_vec().into()))
     }
 }
 
@@ -114,7 +124,7 @@ impl dyn Engine + '_ {
             let Some((last, _)) = page.last() else { return Ok(()) };
             keys.start = last.clone().successor();
             let writes = page.into_iter().flat_map(|(key, value)| {
-                instead(&key, value).into_iter().chain([Write(key, None)])
+                instead(&key, value).into_iter().chain([Write::new(key, None)])
             });
             self.write_unsynced(writes.collect())?;
         }

@@ -10,11 +10,12 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::task::{Poll, Waker};
 use std::time::{Duration, Instant};
 
-use parking_lot::{Condvar, Mutex};
+use parking_lot::Condvar;
 
 use super::error::StoreError;
 use super::mutation::Mutation;
 use super::timings::Timings;
+use crate::contention::{self, CountedMutex};
 use crate::message::Seq;
 
 /// Publishers wait while this much is staged.
@@ -99,7 +100,7 @@ impl Drop for Atomic<'_> {
 
 /// Puts all changes to one store in order, and tells their callers when they are committed.
 pub struct Journal {
-    state: Mutex<State>,
+    state: CountedMutex<State>,
     /// Wakes the thread that waits in [`Self::next_group`].
     work: Condvar,
     next_seq: AtomicU64,
@@ -114,7 +115,7 @@ pub struct Journal {
 impl Journal {
     pub(super) fn new(next_seq: Seq) -> Self {
         Self {
-            state: Mutex::default(),
+            state: CountedMutex::new(State::default(), &contention::JOURNAL),
             work: Condvar::new(),
             next_seq: next_seq.0.into(),
             committed: 0.into(),

@@ -72,6 +72,8 @@ pub enum Space {
     Log = 65,
     /// A snapshot that is being received.
     Staged = 66,
+    /// How much of the commit log the database has.
+    Flushed = 67,
 }
 
 /// The key of a record. Start with [`Key::new`], and append the parts in order.
@@ -114,6 +116,11 @@ impl Key {
     /// Whether the record belongs to one instance, and is not replicated.
     pub fn is_instance_local(&self) -> bool {
         self.0.first() >= Some(&(Space::Member as u8))
+    }
+
+    /// Which of the three sets of [`Engine::page`](super::Engine::page) the record is in.
+    pub(super) fn set(&self) -> (bool, bool) {
+        (self.is_in(Space::Block), self.is_instance_local())
     }
 
     /// The key under which a snapshot's record waits until the whole snapshot has arrived.

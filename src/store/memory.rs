@@ -41,9 +41,9 @@ impl MemoryEngine {
     /// Makes the writes, and returns the writes that would undo them.
     fn put(&self, writes: Vec<Write>) -> Vec<Write> {
         let mut records = self.records.write();
-        let put = |Write(key, value)| match value {
-            Some(value) => Write(key.clone(), records.insert(key, value)),
-            None => Write(key.clone(), records.remove(&key)),
+        let put = |Write { key, value, .. }| match value {
+            Some(value) => Write::new(key.clone(), records.insert(key, value)),
+            None => Write::new(key.clone(), records.remove(&key)),
         };
         let mut undo: Vec<Write> = writes.into_iter().map(put).collect();
         undo.reverse();

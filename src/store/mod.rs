@@ -22,6 +22,7 @@
 //! | `apply`, `table` | Turn a group into one atomic write |
 //! | `key`, `record`, `scheduled` | The format of keys and values |
 //! | `engine` | The interface of a key-value database |
+//! | `write_buffer` | Holds writes that a log already has |
 //! | `rocks`, `memory` | The engine on RocksDB, and one for tests |
 //!
 //! [`backup`] copies a whole store. `docs/store-format.md` describes the format.
@@ -43,15 +44,16 @@ mod table;
 #[cfg(test)]
 mod tests;
 mod timings;
+mod write_buffer;
 mod writer;
 
 use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use prost::Message;
 
 pub use encoding::writes_of;
-pub(crate) use engine::page_of;
 pub use engine::{Engine, Write};
 pub use error::StoreError;
 pub use ids::{EntryId, Incarnation, QueueId};
@@ -63,6 +65,7 @@ pub use record::Backlog;
 pub use rocks::{RocksEngine, RocksOptions, STORE_FILES, max_open_tables};
 pub use scheduled::{BadScheduledId, ScheduledId, ScheduledTotal};
 pub use timings::Timings;
+pub(crate) use write_buffer::WriteBuffer;
 pub use writer::Writer;
 
 use crate::message::{Class, Millis, Ranges, Seq, Tally};
@@ -70,6 +73,8 @@ use record::{EntryRecord, Identity, QueueState, Totals};
 
 /// The layout that this version reads and writes.
 pub const FORMAT: u32 = 1;
+
+const PAGE_RECORDS: usize = 4096;
 
 /// Each start takes its first sequence number from the clock, at this rate, which no router can
 /// keep up with.
@@ -276,20 +281,44 @@ impl Store {
         self.engine.scan(keys, usize::MAX)
     }
 
-    /// Every queue's definition and totals. No message is read.
-    pub fn queues<D: prost::Message + Default>(&self) -> Result<Vec<StoredQueue<D>>, StoreError> {
-        let definitions = self.records(Key::new(Space::Queue).prefix_range(), usize::MAX)?;
-        let queues = definitions.into_iter().map(|(key, definition)| {
-            let id = key.queue_id()?;
-            let state: QueueState = self.engine.required(&Key::queue_state(id))?;
+    /// All the records in `keys`, read a page at a time.
+    pub fn pages(
+        &self,
+        keys: Range<Key>,
+    ) -> impl Iterator<Item = Result<(Key, Bytes), StoreError>> {
+        let mut unread = Some(keys);
+        let pages = std::iter::from_fn(move || {
+            let keys = unread.take()?;
+            Some(match self.engine.page(keys.clone(), PAGE_RECORDS, 1 << 20) {
+                Ok(page) => {
+                    unread = page.last().map(|(last, _)| last.clone().successor()..keys.end);
+                    Vec::from_iter(page.into_iter().map(Ok))
+                }
+                Err(error) => vec![Err(error)],
+            })
+        });
+        pages.flatten()
+    }
+
+    /// Every queue's definition and totals, in the order of the ids. No message is read.
+    pub fn queues<D: prost::Message + Default>(
+        &self,
+    ) -> impl Iterator<Item = Result<StoredQueue<D>, StoreError>> {
+        let mut states = self.pages(Key::new(Space::QueueState).prefix_range());
+        self.pages(Key::new(Space::Queue).prefix_range()).map(move |record| {
+            let (key, definition) = record?;
+            let (id, definition) = (key.queue_id()?, D::decode(definition)?);
+            let key = Key::queue_state(id);
+            let found = states.find(|state| !state.as_ref().is_ok_and(|(other, _)| *other < key));
+            let found = found.transpose()?.filter(|(other, _)| *other == key);
+            let state = QueueState::decode(found.ok_or_else(|| key.malformed())?.1)?;
             Ok(StoredQueue {
                 id,
                 definition,
                 backlogs: state.backlogs()?,
                 attached: state.attached,
             })
-        });
-        queues.collect()
+        })
     }
 
     /// The first `limit` entries within `seqs`. No message is read.

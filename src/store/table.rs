@@ -43,8 +43,8 @@ impl<'a, R: prost::Message + Default> Table<'a, R> {
 
     pub fn into_writes(self) -> impl Iterator<Item = Write> {
         self.rows.into_iter().filter_map(|(key, row)| match row.record {
-            Some(record) => Some(Write::record(key, &record)),
-            None => row.existed.then_some(Write(key, None)),
+            Some(record) => Some(Write { is_new: !row.existed, ..Write::record(key, &record) }),
+            None => row.existed.then_some(Write::new(key, None)),
         })
     }
 }

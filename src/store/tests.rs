@@ -81,7 +81,7 @@ fn a_body_is_stored_once_and_goes_with_its_last_reader() {
     assert_eq!(store.stored_bytes(), Ok(20_000));
     assert_eq!(entries(&store, 2)[0].unsettled, (40..100).into());
     assert_eq!(
-        store.queues::<()>().unwrap()[2].backlogs[0].tally,
+        store.queues::<()>().collect::<Result<Vec<_>, _>>().unwrap()[2].backlogs[0].tally,
         Tally { count: 60, bytes: 12_000 }
     );
     settle(&store, 2, 40..100);
@@ -274,7 +274,9 @@ fn first_seq(engine: &Arc<MemoryEngine>, now_ms: u64) -> Seq {
 fn numbers_rise_in_a_copy_that_is_put_back_after_the_clock_was_stepped_back() {
     let (engine, copy) = (Arc::new(MemoryEngine::default()), Arc::new(MemoryEngine::default()));
     let mut seqs = vec![first_seq(&engine, 900 * HOUR_MS), first_seq(&engine, HOUR_MS)];
-    engine.export(&mut |key, value| copy.write(vec![Write(key, Some(value))]).is_ok()).unwrap();
+    engine
+        .export(&mut |key, value| copy.write(vec![Write::new(key, Some(value))]).is_ok())
+        .unwrap();
     seqs.extend([2, 3].map(|hours| first_seq(&engine, hours * HOUR_MS)));
     seqs.push(first_seq(&copy, 4 * HOUR_MS));
     assert!(seqs.is_sorted_by(|earlier, later| earlier < later), "{seqs:?}");

@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::fmt::{self, Write};
+use std::sync::Arc;
 
 use super::like::{Like, write_escaped};
 use super::name::{MAX_LEVELS, NameError, Topic, TopicBuf, check_size, check_spelling};
@@ -13,7 +14,7 @@ const FILTER_SYNTAX: [char; 3] = ['/', '+', '#'];
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Level {
     Literal(Box<str>),
-    Like(Like),
+    Like(Box<Like>),
 }
 
 impl Level {
@@ -52,10 +53,10 @@ pub enum Reach {
     Subtree,
 }
 
-/// The topics that a subscription matches.
+/// The topics that a subscription matches. Clones share their levels.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Pattern {
-    levels: Box<[Level]>,
+    levels: Arc<[Level]>,
     reach: Reach,
 }
 
@@ -73,7 +74,7 @@ impl Pattern {
             let like = Like::new(level)?;
             Ok::<_, NameError>(match like.literal() {
                 Some(literal) => Level::Literal(literal.into()),
-                None => Level::Like(like),
+                None => Level::Like(like.into()),
             })
         });
         Ok(Self { levels: levels.collect::<Result<_, _>>()?, reach: Reach::Related })
@@ -89,7 +90,7 @@ impl Pattern {
         }
         let reach = parts.pop_if(|last| *last == "#").map_or(Reach::Exact, |_| Reach::Subtree);
         let levels = parts.into_iter().map(|part| match part {
-            "+" => Ok(Level::Like(Like::any())),
+            "+" => Ok(Level::Like(Like::any().into())),
             _ if part.contains(['+', '#']) => Err(NameError::MisplacedWildcard),
             _ => Ok(Level::Literal(part.into())),
         });
@@ -117,7 +118,7 @@ impl Pattern {
 
     /// Everything under every root that a wildcard can reach.
     pub fn any_root() -> Self {
-        Self { levels: [Level::Like(Like::any())].into(), reach: Reach::Related }
+        Self { levels: [Level::Like(Like::any().into())].into(), reach: Reach::Related }
     }
 
     /// The form kept in the store and sent over links: a letter for the spelling, then the text.

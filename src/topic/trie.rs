@@ -3,11 +3,12 @@
 //! The cost depends on how many patterns match, and not on how many exist. A literal level is
 //! looked up in a map, and a LIKE level is looked up by the text before its first wildcard.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 
 use super::like::Like;
 use super::name::{Topic, TopicBuf};
 use super::pattern::{Level, Pattern, Reach, is_hidden_from_wildcards};
+use crate::small_map::SmallMap;
 
 /// How much of a LIKE level's leading text is indexed; it bounds the look-ups per level.
 const INDEXED_PREFIX_BYTES: usize = 32;
@@ -19,9 +20,9 @@ type Prefix = Box<[u8]>;
 #[derive(Debug)]
 pub struct Trie<K, V> {
     /// The values of the patterns that end at this node.
-    values: BTreeMap<(Reach, K), V>,
-    literals: HashMap<Box<str>, Trie<K, V>>,
-    likes: HashMap<Prefix, BTreeMap<Like, Trie<K, V>>>,
+    values: SmallMap<(Reach, K), V>,
+    literals: SmallMap<Box<str>, Box<Trie<K, V>>>,
+    likes: BTreeMap<Prefix, SmallMap<Like, Box<Trie<K, V>>>>,
     /// How many dotted patterns end here or below. A topic with fewer levels matches those too.
     related: usize,
 }
@@ -29,9 +30,9 @@ pub struct Trie<K, V> {
 impl<K, V> Default for Trie<K, V> {
     fn default() -> Self {
         Self {
-            values: BTreeMap::new(),
-            literals: HashMap::new(),
-            likes: HashMap::new(),
+            values: SmallMap::Empty,
+            literals: SmallMap::Empty,
+            likes: BTreeMap::new(),
             related: 0,
         }
     }
@@ -55,11 +56,11 @@ impl<K: Ord, V> Trie<K, V> {
         let replaced = match levels.split_first() {
             None => self.values.insert(key, value),
             Some((Level::Literal(text), rest)) => {
-                self.literals.entry(text.clone()).or_default().insert_below(rest, key, value)
+                self.literals.get_or_default(text.clone()).insert_below(rest, key, value)
             }
             Some((Level::Like(like), rest)) => {
                 let group = self.likes.entry(indexed_prefix(like.prefix()).into()).or_default();
-                group.entry(like.clone()).or_default().insert_below(rest, key, value)
+                group.get_or_default((**like).clone()).insert_below(rest, key, value)
             }
         };
         self.related += usize::from(is_related && replaced.is_none());
@@ -84,10 +85,10 @@ impl<K: Ord, V> Trie<K, V> {
             Some((Level::Like(like), rest)) => {
                 let prefix = indexed_prefix(like.prefix());
                 let group = self.likes.get_mut(prefix)?;
-                let child = group.get_mut(like)?;
+                let child = group.get_mut(&**like)?;
                 let value = child.remove_below(rest, key)?;
                 if child.is_empty() {
-                    group.remove(like);
+                    group.remove(&**like);
                 }
                 if group.is_empty() {
                     self.likes.remove(prefix);
@@ -169,7 +170,7 @@ impl<K: Ord, V> Trie<K, V> {
         if self.related == 0 {
             return;
         }
-        for child in self.literals.values().chain(self.likes.values().flat_map(BTreeMap::values)) {
+        for child in self.literals.values().chain(self.likes.values().flat_map(SmallMap::values)) {
             let related = child.values.iter().take_while(|(key, _)| key.0 == Reach::Related);
             related.for_each(|(_, value)| found(value));
             child.visit_related_below(found);

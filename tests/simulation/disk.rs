@@ -43,7 +43,7 @@ struct Files {
     /// `None` only while the files are being torn.
     engine: Option<Arc<RocksEngine>>,
     folder: TempDir,
-    /// How much of RocksDB's newest write-ahead log is synced.
+    /// How much of the commit log is synced.
     synced_bytes: usize,
     /// The file `committed` as it was at the opening. A power cut may lose every later change to
     /// it.
@@ -61,9 +61,8 @@ impl Files {
     }
 
     fn log(&self) -> PathBuf {
-        let files = fs::read_dir(self.folder.path().join("rocksdb")).unwrap();
-        let paths = files.map(|file| file.unwrap().path());
-        paths.filter(|path| path.extension().is_some_and(|ending| ending == "log")).max().unwrap()
+        // No run writes enough for the log to go on in its other file.
+        self.folder.path().join("rocksdb/commit-log-0")
     }
 
     fn note_sync(&mut self) {

@@ -7,6 +7,7 @@ use std::process::Command;
 use std::time::Duration;
 
 use martlet::client::Message;
+use martlet::store::{Engine, Key, RocksEngine, RocksOptions, Space, Write};
 
 use crate::harness::*;
 
@@ -31,10 +32,13 @@ fn a_damaged_store_is_reported_and_left_as_it_is() {
     let mut node = Node::new("r").with_durables(&["t"]).started();
     node.publish("t", &numbered_lines(0..5000));
     node.kill();
-    let files =
-        fs::read_dir(node.store().join("rocksdb")).unwrap().map(|file| file.unwrap().path());
-    let log =
-        files.filter(|path| path.extension().is_some_and(|ending| ending == "log")).max().unwrap();
+    // This process writes the last commit, since a router would soon have it in its database too.
+    let options = RocksOptions { sync: true, min_free_bytes: 0, may_accept_loss: false };
+    let engine = RocksEngine::open(&node.store(), options).unwrap();
+    let record = Write::new(Key::new(Space::Staged), Some(vec![1; 1 << 20].into()));
+    engine.write(vec![record]).unwrap();
+    drop(engine);
+    let log = node.store().join("rocksdb/commit-log-0");
     let whole = fs::read(&log).unwrap();
     let mut flipped = whole.clone();
     flipped[whole.len() / 2] ^= 0x10;

@@ -44,8 +44,9 @@ impl Disk {
 
 impl Engine for Disk {
     fn write(&self, writes: Vec<Write>) -> Result<(), StoreError> {
-        let has_message =
-            writes.iter().any(|Write(key, value)| key.is_in(Space::Block) && value.is_some());
+        let has_message = writes
+            .iter()
+            .any(|Write { key, value, .. }| key.is_in(Space::Block) && value.is_some());
         self.memory.write(writes)?;
         let mut mode = self.mode.lock();
         if *mode == Mode::Stopping && has_message {

@@ -3,11 +3,22 @@
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Protocol {
     Mqtt,
-    Nats,
+    Nats(NatsMode),
+    /// MQTT's packets, which the bare relay passes on unread.
+    Relay,
     /// Holds the prefix of a queue's address.
     Amqp(&'static str),
     Grpc,
     Smqp,
+}
+
+/// How persistent messages are given to JetStream.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct NatsMode {
+    /// Publishers use fast batches, which are acknowledged only now and then.
+    pub is_batched: bool,
+    /// An unreplicated stream acknowledges a message before it has even written it to a file.
+    pub is_async: bool,
 }
 
 /// Something that a broker has sent, in terms that all the protocols share.
@@ -34,6 +45,7 @@ pub struct ClientSpec<'a> {
     pub topic: &'a str,
     /// On how many disks a message is kept: 0 if it is not persistent, and 3 if it is replicated.
     pub copies: u8,
+    pub max_unacknowledged: u64,
     pub buffer_bytes: usize,
 }
 
@@ -41,4 +53,21 @@ pub struct ClientSpec<'a> {
 pub enum Role {
     Publisher,
     Subscriber,
+}
+
+impl<'a> ClientSpec<'a> {
+    /// A client that has no topic and sends little.
+    pub fn idle(protocol: Protocol, port: u16, name: &'a str) -> Self {
+        let (copies, max_unacknowledged, buffer_bytes) = (0, 1, 64);
+        Self {
+            protocol,
+            port,
+            user: None,
+            name,
+            topic: "",
+            copies,
+            max_unacknowledged,
+            buffer_bytes,
+        }
+    }
 }

@@ -50,10 +50,10 @@ impl Incoming {
         loop {
             let bytes = &in_place.as_deref().unwrap_or(&self.buffer)[used..];
             let size = match self.protocol {
-                Protocol::Mqtt => {
+                Protocol::Mqtt | Protocol::Relay => {
                     mqtt::event(bytes).map(|(event, size)| handle(event).map(|()| size))
                 }
-                Protocol::Nats => nats::event(bytes)
+                Protocol::Nats(_) => nats::event(bytes)
                     .map(|(event, size)| event.map_or(Ok(()), &mut handle).map(|()| size)),
                 Protocol::Amqp(_) => amqp::handle_frame(bytes, &mut handle).transpose(),
                 Protocol::Smqp => smqp::handle_frame(bytes, &mut handle).transpose(),

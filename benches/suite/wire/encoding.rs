@@ -1,7 +1,7 @@
 //! Messages and acknowledgements, in whichever protocol a client speaks.
 
 use super::client::{ClientSpec, Protocol};
-use super::{amqp, grpc, mqtt, smqp};
+use super::{amqp, grpc, mqtt, nats, smqp};
 
 /// The bytes around a payload.
 pub struct Envelope {
@@ -13,11 +13,8 @@ impl ClientSpec<'_> {
     /// Returns the envelope for a payload of `size` bytes.
     pub fn envelope(self, size: usize) -> Envelope {
         let (prefix, suffix): (Vec<u8>, &[u8]) = match self.protocol {
-            Protocol::Mqtt => (mqtt::envelope(self, size), b""),
-            Protocol::Nats if self.copies > 0 => {
-                (format!("PUB {} {} {size}\r\n", self.topic, self.name).into(), b"\r\n")
-            }
-            Protocol::Nats => (format!("PUB {} {size}\r\n", self.topic).into(), b"\r\n"),
+            Protocol::Mqtt | Protocol::Relay => (mqtt::envelope(self, size), b""),
+            Protocol::Nats(mode) => (nats::envelope(self, mode, size), b"\r\n"),
             Protocol::Amqp(_) => (amqp::envelope(self, size), b""),
             Protocol::Smqp => (smqp::envelope(self, size), smqp::ENVELOPE_SUFFIX),
             Protocol::Grpc => (grpc::envelope(self, size), b""),
@@ -35,6 +32,7 @@ impl Protocol {
                 .rchunks_mut(2)
                 .take(1)
                 .for_each(|id| id.copy_from_slice(&((number % 65_535) as u16 + 1).to_be_bytes())),
+            Self::Nats(mode) if durable && mode.is_batched => nats::number(prefix, number),
             Self::Amqp(_) => amqp::number(prefix, number),
             Self::Smqp if durable => smqp::number(prefix, number),
             _ => {}
@@ -47,14 +45,14 @@ impl Protocol {
     pub fn acknowledge_one(self, token: &[u8], acks: &mut Vec<u8>) {
         match self {
             Self::Mqtt => acks.extend_from_slice(&[0x40, 2, token[0], token[1]]),
-            Self::Nats => {
+            Self::Nats(_) => {
                 acks.clear();
                 [b"PUB ", token, b" 0\r\n\r\n"]
                     .iter()
                     .for_each(|part| acks.extend_from_slice(part));
             }
             Self::Smqp => smqp::acknowledge(token, acks),
-            Self::Amqp(_) | Self::Grpc => {}
+            Self::Amqp(_) | Self::Grpc | Self::Relay => {}
         }
     }
 

@@ -1,9 +1,10 @@
 //! Opening a connection in each protocol, up to the point where messages can flow.
 
-use super::client::{ClientSpec, Event, Protocol, Role};
+use super::client::{ClientSpec, Event, NatsMode, Protocol, Role};
 use super::connection::Connection;
 use super::{amqp, mqtt, smqp};
 use crate::outcome::Outcome;
+use crate::relay;
 
 impl Connection {
     /// Connects and logs in. A subscriber's subscription is in place when this returns.
@@ -11,7 +12,8 @@ impl Connection {
         let mut connection = Self::dial(client, role).await?;
         match client.protocol {
             Protocol::Mqtt => mqtt_handshake(&mut connection, client, role).await,
-            Protocol::Nats => nats_handshake(&mut connection, client, role).await,
+            Protocol::Nats(mode) => nats_handshake(&mut connection, client, mode, role).await,
+            Protocol::Relay => connection.request(&relay::greeting(client.topic, role)).await,
             Protocol::Amqp(prefix) => amqp_handshake(&mut connection, client, prefix, role).await,
             Protocol::Smqp => smqp_handshake(&mut connection, client, role).await,
             // `dial` has sent the `open` request, so only its answer is missing.
@@ -82,10 +84,11 @@ async fn jetstream(connection: &mut Connection, name: &str, call: &str, body: &s
 }
 
 /// A durable is a consumer of a JetStream file stream that is named after the topic. A publisher
-/// gets its acknowledgements on a subject with its own name.
+/// gets its acknowledgements on subjects under its own name.
 async fn nats_handshake(
     connection: &mut Connection,
     ClientSpec { name, topic, copies, .. }: ClientSpec<'_>,
+    mode: NatsMode,
     role: Role,
 ) -> Outcome {
     let subscribes = role == Role::Subscriber;
@@ -93,9 +96,14 @@ async fn nats_handshake(
         .request(b"CONNECT {\"verbose\":false,\"pedantic\":false,\"echo\":false}\r\nPING\r\n")
         .await?;
     if subscribes && copies > 0 {
-        let stream = format!(
-            r#"{{"name":"{topic}","subjects":["{topic}"],"storage":"file","num_replicas":{copies}}}"#
-        );
+        let mut stream = serde_json::json!({
+            "name": topic, "subjects": [topic], "storage": "file", "num_replicas": copies,
+            "allow_batched": mode.is_batched,
+        });
+        if mode.is_async && copies == 1 {
+            stream["persist_mode"] = "async".into();
+        }
+        let stream = stream.to_string();
         jetstream(connection, name, &format!("STREAM.CREATE.{topic}"), &stream).await?;
         let config = format!(
             r#"{{"durable_name":"{name}","deliver_subject":"{name}","ack_policy":"all","max_ack_pending":20000}}"#
@@ -108,6 +116,10 @@ async fn nats_handshake(
         )
         .await?;
     }
-    let subject = if subscribes && copies == 0 { topic } else { name };
+    let subject = match role {
+        Role::Subscriber if copies == 0 => topic.into(),
+        Role::Subscriber => name.into(),
+        Role::Publisher => format!("{name}.>"),
+    };
     connection.request(format!("SUB {subject} 1\r\nPING\r\n").as_bytes()).await
 }

@@ -11,9 +11,9 @@ mod encoding;
 mod grpc;
 mod handshake;
 pub mod mqtt;
-mod nats;
+pub mod nats;
 mod smqp;
 
-pub use client::{ClientSpec, Event, Protocol, Role};
+pub use client::{ClientSpec, Event, NatsMode, Protocol, Role};
 pub use connection::Connection;
 pub use encoding::Envelope;

@@ -8,6 +8,10 @@ pub fn event(bytes: &[u8]) -> Option<(Event<'_>, usize)> {
     let (length, header) = match *bytes {
         [_, low @ ..0x80, ..] => (usize::from(low), 2),
         [_, low, high @ ..0x80, ..] => (usize::from(low & 0x7f) | usize::from(high) << 7, 3),
+        [_, low, middle, high @ ..0x80, ..] => {
+            let bits = |byte: u8, place: u32| usize::from(byte & 0x7f) << (7 * place);
+            (bits(low, 0) | bits(middle, 1) | bits(high, 2), 4)
+        }
         _ => return None,
     };
     let body = bytes.get(header..header + length)?;

@@ -37,15 +37,15 @@ pub struct Metrics {
 
 impl Metrics {
     fn scrape(&self, max_entries: usize) -> Result<Scrape, AdminError> {
-        let mut status = self.status.gather()?;
+        let (mut status, lasting_queues) = self.status.gather(max_entries)?;
         let mut lanes = Vec::from_iter(status.queues.extract_if(.., |queue| queue.kind == "lane"));
         status.queues.retain(|queue| LASTING_KINDS.contains(&queue.kind.as_str()));
         // Only the length of `held_back` is reported, so that list stays whole.
-        let (lasting_queues, held_back) =
-            (status.queues.len(), std::mem::take(&mut status.held_back));
+        let held_back = std::mem::take(&mut status.held_back);
         shorten(&mut status, max_entries);
         status.held_back = held_back;
-        let queues_left_out = lasting_queues - status.queues.len();
+        // A queue that was made since they were counted may be listed.
+        let queues_left_out = lasting_queues.saturating_sub(status.queues.len());
         self.status.queue_list.add_ages(status.queues.iter_mut().chain(&mut lanes));
         let mut oldest_in_lanes_ms = BTreeMap::<String, u64>::new();
         for lane in &lanes {

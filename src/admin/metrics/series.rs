@@ -10,7 +10,8 @@ use prometheus_client::metrics::counter::ConstCounter;
 use prometheus_client::metrics::gauge::ConstGauge;
 
 use crate::admin::api;
-use crate::broker::DropReason;
+use crate::broker::{DropReason, lock_waits};
+use crate::contention;
 use crate::text::excerpt;
 
 /// The figures for one request.
@@ -150,6 +151,16 @@ impl Scrape {
             "Messages through each of the busiest root topics.",
             roots,
         )
+    }
+
+    fn locks(out: &mut Writer<'_>) -> fmt::Result {
+        let help = "How long the threads of this process have waited for the locks of one kind.";
+        let mut family = out.0.encode_descriptor("lock_wait_seconds", help, None, Counter)?;
+        let others = contention::all().map(|(name, time)| (name.to_owned(), time));
+        others.into_iter().chain(lock_waits()).try_for_each(|(name, time)| {
+            ConstCounter::new(time.as_secs_f64())
+                .encode(family.encode_family(&vec![("lock", name)])?)
+        })
     }
 
     fn limits(&self, out: &mut Writer<'_>) -> fmt::Result {
@@ -361,6 +372,7 @@ impl Collector for Scrape {
         let out = &mut Writer(encoder);
         self.router(out)?;
         self.limits(out)?;
+        Self::locks(out)?;
         self.queues(out)?;
         self.network(out)?;
         self.links(out)?;

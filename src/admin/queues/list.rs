@@ -1,17 +1,20 @@
 //! Describes the queues of every kind, for `/queues`, `/durables`, the status and the metrics.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
+
+use axum::Json;
 
 use crate::access::Rules;
 use crate::admin::api;
 use crate::admin::api::paging::{Page, page, text_search};
 use crate::admin::handles::Current;
-use crate::broker::{Drops, Queue, QueueKind, Queues, Subscription, Subscriptions};
+use crate::broker::{Drops, Feeds, Queue, QueueKind, Queues, Subscription, Subscriptions};
 use crate::message::Millis;
 use crate::names::RouterName;
+use crate::store::QueueId;
 use crate::topic::LaneRoot;
 
 /// How long one request may spend on finding the ages of oldest messages.
@@ -32,12 +35,8 @@ pub fn root_and_origin(queue: &Queue) -> (Option<String>, Option<String>) {
     }
 }
 
-/// `feeds` are the subscriptions that put messages into the queue.
-fn describe(queue: &Queue, feeds: &[&Subscription], rules: &Rules) -> api::Queue {
-    let (spec, owner) = (feeds.first().map(|feed| &feed.spec), queue.owner());
-    let patterns: Vec<String> = feeds.iter().map(|feed| feed.spec.pattern.to_string()).collect();
-    let stats = queue.stats();
-    let kind = match queue.kind() {
+fn kind(queue: &Queue) -> &'static str {
+    match queue.kind() {
         _ if queue.has_moved() => "moved",
         QueueKind::NonDurable(_) => "non-durable",
         QueueKind::Durable(_) => "durable",
@@ -49,14 +48,26 @@ fn describe(queue: &Queue, feeds: &[&Subscription], rules: &Rules) -> api::Queue
         QueueKind::Session { stored: true, .. } => "session",
         QueueKind::Session { .. } => "clean-session",
         QueueKind::Shared { .. } => "shared",
-    };
-    let (root, origin) = root_and_origin(queue);
+    }
+}
+
+/// The patterns that feed a queue, or a lane's root topic.
+fn topic(queue: &Queue, feeds: &[Arc<Subscription>]) -> Option<String> {
+    let patterns = Vec::from_iter(feeds.iter().map(|feed| feed.spec.pattern.to_string()));
+    if patterns.is_empty() { root_and_origin(queue).0 } else { Some(patterns.join(" ")) }
+}
+
+fn describe(queue: &Queue, feeds: &Feeds, rules: &Rules) -> api::Queue {
+    let (max_messages, feeds) = (feeds.max_messages(queue, rules), feeds.of(queue));
+    let (spec, owner) = (feeds.first().map(|feed| &feed.spec), queue.owner());
+    let stats = queue.stats();
     api::Queue {
+        id: queue.id().0,
         name: queue.name(),
-        kind: kind.into(),
+        kind: kind(queue).into(),
         client_id: client_id(queue),
-        topic: spec.map(|_| patterns.join(" ")).or(root),
-        origin,
+        topic: topic(queue, feeds),
+        origin: root_and_origin(queue).1,
         selector: spec.and_then(|spec| Some(spec.selector.as_ref()?.text().into())),
         no_local: spec.is_some_and(|spec| spec.no_local),
         waiting: stats.waiting.count,
@@ -65,10 +76,7 @@ fn describe(queue: &Queue, feeds: &[&Subscription], rules: &Rules) -> api::Queue
         depth: stats.depth(),
         consumers: stats.consumers,
         enqueued: stats.enqueued,
-        max_messages: match feeds {
-            [] => stats.max_messages,
-            _ => feeds.iter().filter_map(|feed| feed.max_messages(rules)).min(),
-        },
+        max_messages,
         max_deliveries: stats.max_deliveries,
         user: owner.authenticated.then(|| owner.user.to_string()),
         drops: drops_by_reason(queue.drops()),
@@ -108,15 +116,13 @@ pub struct QueueList {
 impl QueueList {
     /// Every queue, in the order of the names. Only [`Self::add_ages`] gives them their ages.
     pub fn all(&self) -> Vec<api::Queue> {
-        let (subscriptions, rules) = (self.subscriptions.all(), self.current.rules());
-        let mut feeds: BTreeMap<_, Vec<_>> = BTreeMap::new();
-        for subscription in &subscriptions {
-            feeds.entry(subscription.queue.id()).or_default().push(&**subscription);
-        }
-        let describe = |queue: &Queue| {
-            describe(queue, feeds.get(&queue.id()).map_or(&[], Vec::as_slice), &rules)
-        };
-        let mut queues: Vec<_> = self.queues.all().iter().map(|queue| describe(queue)).collect();
+        self.describe(&self.queues.all())
+    }
+
+    /// As [`Self::all`], for some queues.
+    pub fn describe(&self, queues: &[Arc<Queue>]) -> Vec<api::Queue> {
+        let (feeds, rules) = (self.subscriptions.feeds_of(queues), self.current.rules());
+        let mut queues = Vec::from_iter(queues.iter().map(|queue| describe(queue, &feeds, &rules)));
         queues.sort_by(|a, b| (&a.name, &a.topic).cmp(&(&b.name, &b.topic)));
         queues
     }
@@ -132,34 +138,36 @@ impl QueueList {
             return;
         }
         shown.sort_by_key(|queue| Reverse(queue.depth));
-        // The lanes to one router share a name, and differ in their root topics or their origins.
-        let keyed = self
-            .queues
-            .all()
-            .into_iter()
-            .map(|queue| ((queue.name(), root_and_origin(&queue)), queue));
-        let by_name = HashMap::<_, _>::from_iter(keyed);
         let (start, now) = (Instant::now(), Millis::now());
         for described in shown.into_iter().take_while(|_| start.elapsed() < MAX_AGE_SEARCH) {
-            let root = described.topic.clone().filter(|_| described.kind.ends_with("lane"));
-            let queue = by_name.get(&(described.name.clone(), (root, described.origin.clone())));
+            let queue = self.queues.get(QueueId(described.id));
             let oldest = queue.and_then(|queue| queue.oldest_message_time());
             described.oldest_message_age_ms = oldest.map(|time| now.0.saturating_sub(time.0));
         }
     }
 
     pub(super) fn search(&self, search: &api::QueueSearch) -> Page<api::Queue> {
-        let (mut queues, is_found) = (self.all(), text_search(search.contains.as_deref()));
-        queues.retain(|queue| {
-            search.name.as_ref().is_none_or(|name| *name == queue.name)
-                && search.kind.as_ref().is_none_or(|kind| *kind == queue.kind)
-                && is_found(&[&queue.name, queue.topic.as_deref().unwrap_or_default()])
+        let mut found = self.queues.all();
+        found.retain(|queue| {
+            search.kind.as_ref().is_none_or(|wanted| wanted == kind(queue))
+                && search.name.as_ref().is_none_or(|name| *name == queue.name())
         });
-        if search.deepest_first {
-            queues.sort_by_key(|queue| Reverse(queue.depth));
+        if let Some(sought) = search.contains.as_deref().filter(|text| !text.is_empty()) {
+            let (feeds, is_found) =
+                (self.subscriptions.feeds_of(&found), text_search(Some(sought)));
+            found.retain(|queue| {
+                is_found(&[&queue.name(), &topic(queue, feeds.of(queue)).unwrap_or_default()])
+            });
         }
-        let (total, mut shown) = page(queues, search.offset, search.limit);
-        self.add_ages(&mut shown.0);
-        (total, shown)
+        found.sort_by_cached_key(|queue| {
+            let depth = if search.deepest_first { queue.stats().depth() } else { 0 };
+            (Reverse(depth), queue.name(), root_and_origin(queue).0.map(String::into_boxed_str))
+        });
+        // Only the page is described.
+        let (total, Json(shown)) = page(found, search.offset, search.limit);
+        let (feeds, rules) = (self.subscriptions.feeds_of(&shown), self.current.rules());
+        let mut shown = Vec::from_iter(shown.iter().map(|queue| describe(queue, &feeds, &rules)));
+        self.add_ages(&mut shown);
+        (total, Json(shown))
     }
 }

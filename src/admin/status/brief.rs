@@ -3,11 +3,13 @@
 use std::cmp::Reverse;
 
 use crate::admin::api;
+use crate::broker::Fullness;
 
 /// Whether a queue is paused, is within a tenth of its limit, or holds dead letters.
 fn needs_attention(queue: &api::Queue) -> bool {
-    let is_nearly_full = queue.max_messages.is_some_and(|max| queue.depth >= max - max / 10);
-    queue.paused || (queue.depth > 0 && (is_nearly_full || queue.kind == "dead-letters"))
+    queue.paused
+        || Fullness::of(queue.depth, queue.max_messages) > Fullness::HasRoom
+        || (queue.depth > 0 && queue.kind == "dead-letters")
 }
 
 /// Leaves at most `max_entries` in each list. The limits of the router as a whole all stay, and do

@@ -28,17 +28,13 @@ fn limit(name: &str, used: u64, max: u64) -> api::Limit {
 
 /// One report for all queues that are at `max-messages`. A queue under DiscardOldMessages stays at
 /// its limit by design, and counts too.
-fn full_queues(queues: &[api::Queue]) -> LimitReport {
-    let is_full =
-        |queue: &&api::Queue| queue.max_messages.is_some_and(|max| queue.depth >= max.max(1));
-    let mut full = queues.iter().filter(is_full);
-    let first = full.next().map(|queue| crate::text::excerpt(&queue.name));
-    let others = full.count() as u64;
+fn full_queues((count, example): &(usize, Option<String>)) -> LimitReport {
+    let (count, first) = (*count as u64, example.as_deref().map(crate::text::excerpt));
+    let others = count.saturating_sub(1);
     let which = match (&first, others) {
         (Some(name), 1..) => format!("the queue {name:?} and {others} more are"),
         (name, _) => format!("the queue {:?} is", name.as_deref().unwrap_or_default()),
     };
-    let count = u64::from(first.is_some()) + others;
     let limit = api::Limit { max: None, ..limit("queue-depth", count, 1) };
     report(limit, format!("{which} at max-messages: messages are refused or dropped"))
 }
@@ -54,10 +50,11 @@ pub struct Limits {
 }
 
 impl Limits {
-    pub fn all(&self, queues: &[api::Queue]) -> Vec<LimitReport> {
+    /// `full` is how many queues are at `max-messages`, and the name of one.
+    pub fn all(&self, full: &(usize, Option<String>)) -> Vec<LimitReport> {
         let mut limits = self.on_storage();
         limits.extend(self.on_connections());
-        limits.push(full_queues(queues));
+        limits.push(full_queues(full));
         limits
     }
 

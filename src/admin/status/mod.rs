@@ -1,14 +1,14 @@
 //! Gathers the state of a router from the other parts, for `/status`, `/summary` and the metrics.
 //!
-//! `limits` says how much of each limit is used, `warnings` adds what an operator should look into,
+//! `queues` adds the queues up, `limits` says how much of each limit is used, `warnings` adds what an operator should look into,
 //! and `brief` cuts the long lists short.
 
 mod brief;
 mod limits;
+mod queues;
 mod warnings;
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -24,26 +24,19 @@ use super::clients::ClientList;
 use super::cluster::ClusterAdmin;
 use super::handles::Current;
 use super::instances::InstanceAdmin;
-use super::queues::{QueueList, client_id, drops_by_reason, lane_destination};
+use super::queues::{QueueList, drops_by_reason};
 use super::routers::RouterAdmin;
 use super::scheduler::Scheduler;
 use super::xa::XaAdmin;
-use crate::broker::{Pipeline, Queues, TopicTree};
-use crate::names::{DEAD_LETTER_QUEUE, RouterName};
+use crate::broker::{NamedQueues, Pipeline, Queues, TopicTree};
+use crate::names::RouterName;
 use crate::network::Links;
 use crate::store::Store;
 use crate::text::shortened;
+use queues::QueueReport;
 
 const QUEUES_IN_SUMMARY: usize = 100;
 const WARNINGS_IN_SUMMARY: usize = 10;
-
-/// The depth of `routerdlq` and of each queue's `dead-letter-queue`, unless that is empty.
-fn dead_letters(queues: &[api::Queue]) -> BTreeMap<String, u64> {
-    let named = queues.iter().filter_map(|queue| queue.delivery.dead_letter_queue.as_deref());
-    let targets = BTreeSet::from_iter(named.chain([DEAD_LETTER_QUEUE]));
-    let holding = queues.iter().filter(|queue| queue.depth > 0 && targets.contains(&*queue.name));
-    holding.map(|queue| (queue.name.clone(), queue.depth)).collect()
-}
 
 /// The part behind `/status`. It changes nothing.
 pub struct StatusReporter {
@@ -51,6 +44,7 @@ pub struct StatusReporter {
     pub store: Arc<Store>,
     pub pipeline: Arc<Pipeline>,
     pub queues: Arc<Queues>,
+    pub named_queues: Arc<NamedQueues>,
     pub tree: Arc<TopicTree>,
     pub clients: Arc<ClientList>,
     pub links: Arc<Links>,
@@ -66,8 +60,10 @@ pub struct StatusReporter {
 }
 
 impl StatusReporter {
-    /// It visits every queue, so call it inside `block_in_place`. The queues have no ages yet.
-    pub fn gather(&self) -> Result<api::Status, AdminError> {
+    /// It visits every active queue, so call it inside `block_in_place`. The status has at least the
+    /// queues and roots that lists of `max_listed` entries show, and the queues have no ages yet. It
+    /// comes with the number of lasting queues.
+    pub fn gather(&self, max_listed: usize) -> Result<(api::Status, usize), AdminError> {
         let config = self.current.config();
         let (published, unmatched) = self.pipeline.published_and_unmatched();
         let links = self.links.network().links().into_iter();
@@ -85,18 +81,9 @@ impl StatusReporter {
             router: connector.state.as_ref().ok().map(RouterName::to_string),
             problem: connector.state.err().map(|problem| problem.to_string()),
         });
-        let held_back = self.queues.all().into_iter().filter_map(|queue| {
-            let root = queue.stats().holds_back?.to_string();
-            Some(api::HeldBack {
-                root,
-                queue: queue.name(),
-                client_id: client_id(&queue),
-                router: lane_destination(&queue).map(RouterName::to_string),
-            })
-        });
         let roots = self
             .tree
-            .published_by_root()
+            .published_by_root(max_listed)
             .into_iter()
             .map(|(root, published)| api::Root { queue: format!("tpc${root}"), published });
         let distant_links = self
@@ -106,24 +93,20 @@ impl StatusReporter {
             .into_iter()
             .map(|pair| pair.map(RouterName::to_string))
             .collect();
-        let (queues, stuck_consumers) = (self.queue_list.all(), self.clients.stuck_consumers());
-        let mut paused =
-            BTreeMap::from_iter(self.queues.paused_names().into_iter().map(|name| (name, 0)));
-        for queue in queues.iter().filter(|queue| queue.paused) {
-            *paused.entry(queue.name.clone()).or_default() += queue.depth;
-        }
+        let queues = QueueReport::of(&self.queue_list, &self.named_queues, max_listed);
+        let stuck_consumers = self.clients.stuck_consumers();
         let totals = api::Totals {
-            queues: queues.len(),
-            depth: queues.iter().map(|queue| queue.depth).sum(),
-            enqueued: queues.iter().map(|queue| queue.enqueued).sum(),
-            clients: self.clients.connections.all().len(),
-            paused_queues: paused.len(),
+            queues: queues.count,
+            depth: queues.depth,
+            enqueued: queues.enqueued,
+            clients: self.clients.connections.count(),
+            paused_queues: queues.paused.len(),
             stuck_consumers: stuck_consumers.len(),
         };
-        let limits = self.limits.all(&queues);
+        let limits = self.limits.all(&queues.full);
         let scheduled = self.pipeline.scheduled.waiting();
         let expiries = config.certificates().into_iter().map(|own| *own.valid.end());
-        Ok(api::Status {
+        let status = api::Status {
             router: config.name.to_string(),
             version: env!("CARGO_PKG_VERSION").into(),
             uptime_seconds: self.started.elapsed().as_secs(),
@@ -139,15 +122,15 @@ impl StatusReporter {
             drops: drops_by_reason(self.queues.drops()),
             warnings: self.warnings.all(&limits),
             limits: limits.into_iter().map(|report| report.limit).collect(),
-            held_back: held_back.collect(),
+            held_back: queues.held_back,
             stuck_consumers,
-            paused,
-            dead_letters: dead_letters(&queues),
+            paused: queues.paused,
+            dead_letters: queues.dead_letters,
             links: links.collect(),
             connectors: connectors.collect(),
             routers: self.routers.list(),
             roots: roots.collect(),
-            queues,
+            queues: queues.listed,
             totals,
             distant_links,
             is_disk_full: !self.store.has_room(),
@@ -157,12 +140,13 @@ impl StatusReporter {
             schedules: self.scheduler.schedules(),
             replication: self.instances.list().ok(),
             cluster: self.cluster.status(),
-        })
+        };
+        Ok((status, queues.lasting))
     }
 
     /// As [`Self::gather`], it blocks.
     pub fn summary(&self) -> Result<api::Summary, AdminError> {
-        let mut status = self.gather()?;
+        let (mut status, _) = self.gather(QUEUES_IN_SUMMARY)?;
         status.queues.sort_by_key(|queue| Reverse(queue.depth));
         status.queues.truncate(QUEUES_IN_SUMMARY);
         self.queue_list.add_ages(&mut status.queues);
@@ -201,8 +185,9 @@ pub fn routes(routes: &mut Routes<StatusReporter>) {
             .query::<api::Brevity>()
             .gives::<api::Status>(),
         async |reporter: Part<StatusReporter>, query: QueryString<api::Brevity>| {
-            let mut status = block_in_place(|| reporter.gather())?;
-            if let Some(max_entries) = query?.limit {
+            let limit = query?.limit;
+            let (mut status, _) = block_in_place(|| reporter.gather(limit.unwrap_or(usize::MAX)))?;
+            if let Some(max_entries) = limit {
                 shorten(&mut status, max_entries);
             }
             block_in_place(|| reporter.queue_list.add_ages(&mut status.queues));

@@ -106,7 +106,7 @@ impl Publisher {
         &self,
         demand: Demand,
     ) -> Result<Promises, (RefusalCode, String)> {
-        let _admission = self.pipeline.admission.lock();
+        let _admission = self.pipeline.admission.lock_all();
         demand.0.values().try_for_each(|wanted| self.check_room(wanted))?;
         let mut promises = Promises::default();
         demand.0.into_values().for_each(|wanted| promises.add(wanted.queue, wanted.count));

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use super::enqueue::Enqueue;
 use super::pipeline::Pipeline;
 use super::publication::Publication;
-use crate::broker::lock::{MutexGuard, rank};
+use crate::broker::lock::{Stripes, rank};
 use crate::broker::queue::{HardLimit, Queue, QueueKind, RootPolicy};
 use crate::broker::subscriptions::Root;
 use crate::message::{BatchBuilder, Class, MessageDraft};
@@ -36,13 +36,13 @@ pub struct DirectCommit<'a> {
     /// Holding a root keeps its lanes from being deleted while they are still empty.
     roots: Vec<Arc<Root>>,
     /// No publisher takes the room that this commit has found.
-    _admission: MutexGuard<'a, (), { rank::ADMISSION }>,
+    _admission: Stripes<'a, { rank::ADMISSION }>,
 }
 
 impl Pipeline {
     pub(in crate::broker) fn direct_commit(&self) -> DirectCommit<'_> {
         let (open, enqueue, roots) = Default::default();
-        DirectCommit { pipeline: self, open, enqueue, roots, _admission: self.admission.lock() }
+        DirectCommit { pipeline: self, open, enqueue, roots, _admission: self.admission.lock_all() }
     }
 }
 

@@ -43,6 +43,7 @@ mod pipeline;
 mod plan;
 mod publication;
 mod publisher;
+mod recipient;
 mod release;
 mod replay;
 mod route;

@@ -12,7 +12,7 @@ use super::plan::PublishCounters;
 use super::route::RouteFinder;
 use crate::access::Identity;
 use crate::broker::budget::Budget;
-use crate::broker::lock::{Mutex, rank};
+use crate::broker::lock::{Mutex, StripedLock, rank};
 use crate::broker::retained::RetainedValues;
 use crate::broker::scheduled::ScheduledMessages;
 use crate::broker::subscriptions::Subscriptions;
@@ -29,8 +29,8 @@ pub struct Pipeline {
     pub(in crate::broker) accepted_ids: AcceptedIds,
     pub(super) caches: PublishCaches,
     pub(super) counters: PublishCounters,
-    /// A publication holds this while a limit covers any of its copies, so that the limit is exact.
-    pub(super) admission: Mutex<(), { rank::ADMISSION }>,
+    /// A publication holds this for each queue that has a limit, so that the limit is exact.
+    pub(super) admission: StripedLock<{ rank::ADMISSION }>,
     /// Covers every will that has been published.
     pub(super) last_will: Mutex<Ticket, { rank::WILLS }>,
     /// The lanes from other routers that wait for free disk space.

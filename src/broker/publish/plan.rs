@@ -10,7 +10,8 @@ use std::time::Duration;
 use super::copies::{Copies, Handling};
 use super::duplicates::Digest;
 use super::publication::{DeadLetterReason, RefusalCode, Segment};
-use super::route::{Origin, Recipient, Route, RouteFinder};
+use super::recipient::{IndexedRecipients, Recipient};
+use super::route::{Origin, Route, RouteFinder};
 use crate::access::Refused;
 use crate::broker::drops::DropReason;
 use crate::broker::queue::{HardLimit, OverflowRule, Queue, RootPolicy};
@@ -240,9 +241,20 @@ impl<'a> Plan<'a> {
                 (weakest, strongest) = (weakest.weakest(reading), strongest.strongest(reading));
             }
         }
-        for recipient in
-            route.recipients.iter().filter(|recipient| !recipient.takes_none(strongest))
-        {
+        let mut others = &route.recipients[..];
+        if let Some(IndexedRecipients { first, index }) = route.indexed.as_deref() {
+            let indexed;
+            (others, indexed) = others.split_at(*first);
+            for HeaderGroup { first: message, positions, .. } in batch.header_groups(span.clone()) {
+                for recipient in index.candidates(&message).map(|number| &indexed[number as usize])
+                {
+                    if recipient.takes(&message, read(&message)) {
+                        positions_for(selected, recipient).insert(positions.clone());
+                    }
+                }
+            }
+        }
+        for recipient in others.iter().filter(|recipient| !recipient.takes_none(strongest)) {
             let takes_all = recipient.takes_all(weakest);
             if let Some(reason) = recipient.misses(self.segment.class) {
                 self.missed.push((recipient.queue.clone(), reason, span.clone()));

@@ -19,7 +19,7 @@ use super::route::Origin;
 use super::screening::{Findings, Screening};
 use crate::access::Identity;
 use crate::broker::drops::DropReason;
-use crate::broker::lock::{MutexGuard, rank};
+use crate::broker::lock::{Stripes, rank};
 use crate::broker::queue::OverflowRule;
 use crate::broker::retained::LockedValues;
 use crate::message::{Batch, Millis, Stamp};
@@ -55,7 +55,7 @@ pub(super) struct Prepared<'a> {
     /// Set once the plans have been screened.
     findings: Option<Findings>,
     /// Held if a limit covers any copy.
-    admission_lock: Option<MutexGuard<'a, (), { rank::ADMISSION }>>,
+    admission_lock: Option<Stripes<'a, { rank::ADMISSION }>>,
 }
 
 impl Pipeline {
@@ -204,7 +204,7 @@ impl Publisher {
             Some(waker) => ready!(self.poll_room(publication, &mut plans, waker)),
             None => plans.iter_mut().for_each(set_rules_without_waiting),
         }
-        let is_limited = plans.iter().flat_map(|plan| &plan.copies).any(|copies| {
+        let limited = plans.iter().flat_map(|plan| &plan.copies).filter(|copies| {
             matches!(
                 copies.rule,
                 OverflowRule::Condition(_) | OverflowRule::Limit(_) | OverflowRule::Overflow
@@ -212,7 +212,8 @@ impl Publisher {
         });
         let mut digests = plans.iter().flat_map(|plan| &plan.ids).flatten().copied().peekable();
         let ids = digests.peek().is_some().then(|| self.pipeline.accepted_ids.look_up(digests));
-        let admission_lock = is_limited.then(|| self.pipeline.admission.lock());
+        let admission_lock =
+            self.pipeline.admission.lock(limited.map(|copies| copies.queue.id().0));
         Poll::Ready(Prepared {
             publication,
             plans,

@@ -10,23 +10,18 @@ use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
 use super::copies::Handling;
-use super::persistence::forced_persistence;
+use super::recipient::{IndexedRecipients, Recipient};
 use super::spread::{Place, Spread, SpreadTarget};
 use crate::access::{ResolvedAttributes, Rules};
 use crate::broker::access::Authorizer;
 use crate::broker::clocks::Clocks;
-use crate::broker::drops::DropReason;
 use crate::broker::events::NetworkEvents;
-use crate::broker::queue::{
-    Destination, HardLimit, NamedQueues, Queue, QueueKind, Queues, RootPolicy,
-};
+use crate::broker::queue::{Destination, NamedQueues, Queue, QueueKind, Queues, RootPolicy};
 use crate::broker::remote::RemoteRouters;
 use crate::broker::settings::CurrentConfig;
-use crate::broker::subscriptions::{
-    FilterOptions, Generation, Root, Subscription, Target, TopicTree,
-};
+use crate::broker::subscriptions::{Generation, Root, Subscription, Target, TopicTree};
 use crate::broker::topic_cache::TopicCache;
-use crate::message::{Class, Message, Reading};
+use crate::message::Message;
 use crate::names::{ClientId, RouterName};
 use crate::store::QueueId;
 use crate::topic::{Pattern, QueueAddress, Topic, TopicBuf};
@@ -39,111 +34,13 @@ pub enum Origin {
     Router(RouterName),
 }
 
-/// A queue that a topic leads to.
-pub struct Recipient {
-    pub queue: Arc<Queue>,
-    /// The queue gets the messages that any of these takes. If there is none, it gets all.
-    selective: Vec<Arc<Subscription>>,
-    /// It gets every message whose stamp reaches this, if there is such a bound.
-    takes_all_from: Option<Reading>,
-    /// For a session or a group, the options of the matching filter that has the highest QoS.
-    options: Option<FilterOptions>,
-    pub hard_limit: HardLimit,
-    /// The subscriptions whose arrivals are counted while their client is away.
-    pub reported: Vec<Arc<Subscription>>,
-    /// Whether its copies are persistent, if the queue's `persistence-mode` decides that.
-    persistence: Option<bool>,
-    has_duplicate_window: bool,
-}
-
-impl Recipient {
-    /// The subscriptions must all feed one queue. `None` if there is none.
-    pub fn new(mut subscriptions: Vec<Arc<Subscription>>, rules: &Rules) -> Option<Self> {
-        let leading = subscriptions
-            .iter()
-            .max_by_key(|subscription| subscription.options.map(|options| options.qos))?
-            .clone();
-        let is_session = matches!(leading.queue.kind(), QueueKind::Session { .. });
-        let reported = subscriptions.iter().filter(|subscription| {
-            is_session && subscription.policy(rules).is_some_and(|policy| policy.notifies)
-        });
-        let reported = reported.cloned().collect();
-        let gates =
-            subscriptions.iter().filter(|subscription| subscription.spec.selector.is_none());
-        let takes_all_from = (gates.map(|subscription| subscription.gate()))
-            .min_by_key(|gate| gate.clock)
-            .filter(|_| !leading.queue.may_leave_to_others());
-        if takes_all_from == Some(Reading::UNKNOWN) {
-            subscriptions = Vec::new();
-        }
-        Some(Self {
-            takes_all_from,
-            selective: subscriptions,
-            options: leading.options,
-            hard_limit: leading.hard_limit(rules),
-            reported,
-            ..Self::of(leading.queue.clone())
-        })
-    }
-
-    /// A message that would go at QoS 0 is not kept for a client that is away or frozen.
-    pub fn misses(&self, class: Class) -> Option<DropReason> {
-        let class = Class { persistent: self.persistence.unwrap_or(class.persistent), ..class };
-        self.options.filter(|options| options.is_at_most_once(class))?;
-        self.queue.misses_at_most_once()
-    }
-
-    fn needs_expansion(&self) -> bool {
-        self.persistence.is_some() || self.has_duplicate_window
-    }
-
-    fn of(queue: Arc<Queue>) -> Self {
-        let settings = queue.delivery();
-        Self {
-            persistence: settings
-                .as_ref()
-                .and_then(|settings| forced_persistence(&queue, settings)),
-            has_duplicate_window: settings.is_some_and(|queue| queue.duplicate_window.is_some()),
-            queue,
-            selective: Vec::new(),
-            takes_all_from: Some(Reading::UNKNOWN),
-            options: None,
-            hard_limit: HardLimit::OfQueue,
-            reported: Vec::new(),
-        }
-    }
-
-    /// Whether it matters what a message's stamp says.
-    fn has_gate(&self) -> bool {
-        self.selective.iter().any(|subscription| subscription.gate() != Reading::UNKNOWN)
-    }
-
-    /// Whether it takes all of some messages. No stamp of theirs says less than `weakest`.
-    pub fn takes_all(&self, weakest: Reading) -> bool {
-        self.takes_all_from.is_some_and(|gate| weakest.reaches(gate))
-    }
-
-    /// Whether it takes none of some messages. No stamp of theirs says more than `strongest`.
-    pub fn takes_none(&self, strongest: Reading) -> bool {
-        !self.selective.is_empty()
-            && !self.selective.iter().any(|subscription| strongest.reaches(subscription.gate()))
-    }
-
-    /// `reading` is what the message's stamp says of this router.
-    pub fn takes(&self, message: &Message<'_>, reading: Reading) -> bool {
-        let takes = |subscription: &Arc<Subscription>| {
-            reading.reaches(subscription.gate()) && subscription.selects(message)
-        };
-        (self.selective.is_empty() || self.selective.iter().any(takes))
-            && !self.queue.leaves_to_others(message)
-    }
-}
-
 /// Where the messages on one topic go.
 pub struct Route {
     /// The state of the topic tree and of the named queues' attributes that it was computed from.
     generation: (Generation, u64),
     pub recipients: Vec<Recipient>,
+    /// The recipients that are found by their selectors, if there are many. They come last.
+    pub indexed: Option<Box<IndexedRecipients>>,
     /// Some recipient takes only messages with certain stamps.
     pub has_gates: bool,
     /// Set for a clustered queue, each of whose messages goes to only one of the recipients.
@@ -322,6 +219,7 @@ impl RouteFinder {
                 needs_expansion: is_composite
                     || recipients.iter().flatten().any(Recipient::needs_expansion),
                 recipients: recipients.unwrap_or_default(),
+                indexed: None,
                 has_gates: false,
                 spread,
                 withheld: Vec::new(),
@@ -343,7 +241,7 @@ impl RouteFinder {
             .into_values()
             .filter_map(|same_queue| Recipient::new(same_queue, &rules));
         let lanes = matches.routers.into_iter().map(|router| self.lane(root, topic, router));
-        let recipients: Vec<Recipient> = local.chain(lanes).collect();
+        let mut recipients: Vec<Recipient> = local.chain(lanes).collect();
         let duplicate_window = rules.config.topics.duplicate_window_of(topic.root());
         Route {
             generation,
@@ -353,6 +251,7 @@ impl RouteFinder {
                 || recipients.iter().any(Recipient::needs_expansion),
             has_gates: recipients.iter().any(Recipient::has_gate),
             spread: None,
+            indexed: IndexedRecipients::of(&mut recipients),
             recipients,
             withheld: withheld.into_values().collect(),
             policy: self.policy(topic.root()),
@@ -488,7 +387,9 @@ impl RouteFinder {
         cache.insert(
             topic,
             route.clone(),
-            size_of_val(&route.recipients[..]) + size_of_val(&route.withheld[..]),
+            size_of_val(&route.recipients[..])
+                + size_of_val(&route.withheld[..])
+                + route.indexed.as_ref().map_or(0, |indexed| indexed.index.bytes()),
         );
         route
     }

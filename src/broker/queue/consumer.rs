@@ -41,7 +41,7 @@ impl Queue {
 
     /// As `attach`, for only the messages that a selector takes, or for browsing.
     pub fn attach_with(self: &Arc<Self>, selector: Option<Selector>, mode: ReadMode) -> Consumer {
-        self.attach_locked(&mut self.state.lock(), Reader::new(Cursor::new(selector, mode)))
+        self.attach_locked(&mut self.lock_to_change(), Reader::new(Cursor::new(selector, mode)))
     }
 
     /// As `attach_with`, but it refuses a second consumer if the `consumer-mode` is `exclusive`.
@@ -50,7 +50,7 @@ impl Queue {
         selector: Option<Selector>,
         mode: ReadMode,
     ) -> Result<Consumer, BrokerError> {
-        let mut state = self.state.lock();
+        let mut state = self.lock_to_change();
         if mode == ReadMode::Consume
             && state.consumer_mode() == ConsumerMode::Exclusive
             && state.consumers() > 0
@@ -66,7 +66,7 @@ impl Queue {
     /// Adds the consumer of an unshared durable, and disconnects all others with
     /// [`Closed::TakenOver`]. If the queue has a `consumer-mode`, that decides instead.
     pub fn take_over(self: &Arc<Self>) -> Result<Consumer, BrokerError> {
-        let mut state = self.state.lock();
+        let mut state = self.lock_to_change();
         if state.consumer_mode() != ConsumerMode::Shared {
             drop(state);
             return self.join(None, ReadMode::Consume);
@@ -102,7 +102,9 @@ impl Queue {
             }
         }
         state.last_reader += 1;
-        reader.number = state.last_reader;
+        (reader.number, reader.is_of_lane) = (state.last_reader, self.is_lane());
+        // Most queues only ever have one.
+        state.readers.reserve_exact(usize::from(state.readers.is_empty()));
         state.readers.reserve_exact(1);
         state.readers.push(reader);
         if state.is_paused || state.limits.delivery.is_some() {
@@ -222,7 +224,7 @@ impl Consumer {
         &self,
         action: impl FnOnce(&mut State, usize) -> T,
     ) -> Result<T, Closed> {
-        let mut state = self.queue.state.lock();
+        let mut state = self.queue.lock_to_change();
         match state.reader(&self.id) {
             Some(index) => Ok(action(&mut state, index)),
             None => Err(self.id.get().cloned().unwrap_or(Closed::Deleted)),

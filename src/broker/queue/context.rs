@@ -7,6 +7,7 @@ use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
 use super::blocks::LoadedBlocks;
+use super::census::Census;
 use crate::broker::access::Authorizer;
 use crate::broker::alarm::Alarm;
 use crate::broker::budget::{Budget, BudgetedBatch};
@@ -37,6 +38,7 @@ pub struct QueueContext {
     pub(super) set_aside: Mutex<BTreeSet<QueueId>, { rank::LEAF }>,
     /// When each queue that has a timer wants it run.
     pub(super) timers: Mutex<BTreeSet<(Uptime, QueueId)>, { rank::LEAF }>,
+    pub(super) census: Mutex<Census, { rank::LEAF }>,
     pub(super) clock: Mutex<Option<Now>, { rank::LEAF }>,
     blocks: LoadedBlocks,
 }
@@ -56,6 +58,7 @@ impl QueueContext {
             next_expiry,
             set_aside,
             timers,
+            census: Mutex::default(),
             clock,
             blocks,
         }

@@ -3,6 +3,7 @@
 use std::sync::atomic::Ordering;
 
 use super::Queue;
+use super::census::Activity;
 use super::reader::Lease;
 use super::registry::Queues;
 use super::run::Run;
@@ -68,8 +69,14 @@ impl Queue {
 
     /// To be called once a second. It expires the messages in memory, runs the readers' timers, and
     /// lets publishers go on if they can.
+    /// An idle queue needs no tick.
     pub(in crate::broker) fn tick(&self, now: Millis) -> Result<(), StoreError> {
         let state = &mut *self.state.lock();
+        match state.activity {
+            Activity::Idle(_) => return Ok(()),
+            Activity::Changed => state.activity = Activity::Unchanged,
+            Activity::Unchanged => {}
+        }
         self.let_publishers_go(state);
         state.move_neglected_groups();
         state.lost_consumer_ticks = state.lost_consumer_ticks.saturating_sub(1);
@@ -125,7 +132,7 @@ impl Queue {
         indexed: Millis,
         now: Millis,
     ) -> Result<(Ticket, u64), StoreError> {
-        let state = &mut *self.state.lock();
+        let state = &mut *self.lock_to_change();
         let keeps_expired = self.dead_letters_expired(state);
         let subqueue = state.subqueues.iter_mut().find(|subqueue| subqueue.class == entry_id.class);
         let Some(subqueue) = subqueue.filter(|subqueue| subqueue.tail.holds(entry_id.seq)) else {

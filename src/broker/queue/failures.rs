@@ -82,7 +82,7 @@ impl Queue {
     pub(super) fn recover_failures(&self, record: &FailureRecord) -> bool {
         let FailureRecord { failed, suspected, .. } = *record;
         let attempts = Attempts { deliveries: failed.saturating_add(suspected), failed, suspected };
-        let state = &mut *self.state.lock();
+        let state = &mut *self.lock_to_change();
         state.has_stored_failures = true;
         let subqueue = state
             .subqueues
@@ -111,7 +111,7 @@ impl Queue {
     /// For a message whose last delivery failed just before the router stopped, so that it does not
     /// wait for a consumer to reach it. To be called once all the records are recovered.
     pub(super) fn recover_exhausted(&self, record: &FailureRecord) {
-        let state = &mut *self.state.lock();
+        let state = &mut *self.lock_to_change();
         let limit = self.delivery_limit(state);
         let subqueue = state.subqueues.iter_mut().find(|subqueue| {
             u32::from(subqueue.class.code()) == record.class

@@ -36,7 +36,7 @@ impl State {
 
 impl Queue {
     pub(in crate::broker) fn set_limits(&self, limits: Limits) {
-        let mut state = self.state.lock();
+        let mut state = self.lock_to_change();
         state.limits = limits.for_kind(&self.kind);
         self.apply_delivery_settings(&mut state);
         // Everybody who waits looks again: another rule may cover the publishers now, and the
@@ -50,10 +50,14 @@ impl Queue {
     /// Notes that one subscription's trim limit has changed. 0 stands for a subscription that is
     /// not there.
     pub(in crate::broker) fn change_trim(&self, old: u64, new: u64) {
-        let trims = &mut self.state.lock().trims;
+        let trims = &mut self.lock_to_change().trims;
         match trims.iter_mut().find(|(limit, _)| *limit == new) {
             Some((_, count)) => *count += 1,
-            None => trims.extend((new != 0).then_some((new, 1))),
+            None if new == 0 => {}
+            None => {
+                trims.reserve_exact(1);
+                trims.push((new, 1));
+            }
         }
         trims.iter_mut().filter(|(limit, _)| *limit == old).for_each(|(_, count)| *count -= 1);
         trims.retain(|(_, count)| *count > 0);
@@ -113,7 +117,7 @@ impl Queue {
         hard_limit: HardLimit,
         waker: &Waker,
     ) -> Poll<OverflowRule> {
-        let mut state = self.state.lock();
+        let mut state = self.lock_to_change();
         let rule = self.rule_for(&state, class, policy, hard_limit);
         if rule != OverflowRule::Paced || !self.is_behind(&state) {
             return Poll::Ready(rule);

@@ -31,7 +31,7 @@ impl Queue {
     pub(in crate::broker) fn attach_forwarder(self: &Arc<Self>, to: RouterId) -> Consumer {
         let mut reader = Reader::new(None);
         reader.forwards_to = Some(to);
-        self.attach_locked(&mut self.state.lock(), reader)
+        self.attach_locked(&mut self.lock_to_change(), reader)
     }
 
     /// Whether a client reads the queue on this router. A forwarder does not count.
@@ -55,7 +55,7 @@ impl Queue {
     /// Has `waker` woken once, when messages leave or the consumers or their credit change. It takes
     /// the place of any earlier waker.
     pub(in crate::broker) fn watch(&self, waker: &Waker) {
-        self.state.lock().watcher = Some(waker.clone());
+        self.lock_to_change().watcher = Some(waker.clone());
     }
 
     /// A number that none of the committed messages is below, or `None` if there are none.
@@ -69,7 +69,7 @@ impl Queue {
     }
 
     pub(in crate::broker) fn set_inheritance(&self, inheritance: Inheritance) {
-        let state = &mut *self.state.lock();
+        let state = &mut *self.lock_to_change();
         if std::mem::replace(&mut state.inheritance, inheritance) > inheritance {
             state.pacing.allow_for(state.waiting);
             state.readers.iter_mut().filter_map(|reader| reader.waker.take()).for_each(Waker::wake);
@@ -86,7 +86,7 @@ impl Queue {
     /// Disconnects the consumers, and marks the queue as one whose session or durable has moved. The
     /// queue gives up its name, which a new one may take.
     pub(in crate::broker) fn mark_as_moved(&self) {
-        self.detach_all(&mut self.state.lock(), Closed::TakenOver);
+        self.detach_all(&mut self.lock_to_change(), Closed::TakenOver);
         self.moved.get_or_init(Box::default);
         self.set_paused(false);
     }

@@ -106,7 +106,7 @@ impl Queue {
     /// Takes the first of the messages that are set aside, all for one cause. If more are left, the
     /// queue stays on upkeep's list.
     pub(super) fn take_set_aside(self: &Arc<Self>) -> Option<(HeldDeliveries, SetAsideCause)> {
-        let (state, mut bytes) = (&mut *self.state.lock(), 0);
+        let (state, mut bytes) = (&mut *self.lock_to_change(), 0);
         let (cause, _) = *state.set_aside.first()?;
         let step = state.set_aside.iter().take_while(|(other, lease)| {
             let has_room = bytes < MOVE_STEP_BYTES;
@@ -171,7 +171,7 @@ impl HeldDeliveries {
         if self.leases.is_empty() {
             return Ticket::default();
         }
-        let (count, state) = (self.count(), &mut *self.queue.state.lock());
+        let (count, state) = (self.count(), &mut *self.queue.lock_to_change());
         state.held -= count;
         if let Some(index) = self.reader.as_ref().and_then(|id| state.reader(id)) {
             state.readers[index].held -= count;

@@ -45,7 +45,7 @@ impl Queue {
     /// may hold any number of messages in transactions.
     pub fn allow_any_depth(&self) {
         if !self.is_all_in_doubt_after_a_crash() {
-            let state = &mut *self.state.lock();
+            let state = &mut *self.lock_to_change();
             self.allow_any_depth_locked(state);
             state.wake_readers();
         }

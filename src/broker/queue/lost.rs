@@ -15,7 +15,7 @@ impl State {
 
 impl Queue {
     pub fn note_lost_consumer(&self) {
-        self.state.lock().note_lost_consumer();
+        self.lock_to_change().note_lost_consumer();
     }
 
     /// A restart counts too, if any of the queue's messages may have been delivered before it.

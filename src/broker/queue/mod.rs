@@ -16,6 +16,8 @@
 //! group (`groups.rs`) or that have failed (`back_off.rs`). `handover.rs` has what a queue does to
 //! pass its messages to a queue of another router.
 //!
+//! `idle.rs` and `census.rs` keep the queues in which nothing happens out of all periodic work.
+//!
 //! The files use these words:
 //!
 //! | Word | Meaning |
@@ -30,6 +32,7 @@
 mod attempts;
 mod back_off;
 mod blocks;
+mod census;
 mod closed;
 mod consumer;
 mod context;
@@ -44,6 +47,7 @@ mod frozen;
 mod groups;
 mod handover;
 mod held;
+mod idle;
 mod in_doubt;
 mod kind;
 mod limits;
@@ -72,6 +76,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 
 pub use attempts::ReturnCause;
+pub use census::{Fullness, IdleTotals};
 pub use closed::Closed;
 pub use consumer::Consumer;
 pub(super) use context::QueueContext;
@@ -83,6 +88,7 @@ pub use delivery::{Delivery, Tag};
 pub(super) use expiry::ExpiryScan;
 pub(super) use handover::Capacity;
 pub use held::HeldDeliveries;
+pub use idle::Survey;
 pub use kind::QueueKind;
 pub(super) use limits::{HardLimit, Limits, NEVER_TRIMMED, OverflowRule, Room, RootPolicy};
 pub(super) use named::Destination;
@@ -96,13 +102,15 @@ pub(super) use transacted::HeldRecord;
 use super::budget::BudgetedBatch;
 use super::drops::{DropReason, Drops};
 use super::lineage::Ceded;
-use super::lock::{Mutex, RwLock, rank};
+use super::lock::{Mutex, MutexGuard, RwLock, rank};
 use crate::access::Identity;
 use crate::message::{Class, Seq};
 use crate::names::RouterId;
 use crate::store::{Backlog, Mutation, QueueId, Ticket, Urgency};
+use census::Activity;
 use context::Storage;
-use reader::MAX_UNACKNOWLEDGED;
+pub use reader::MAX_IN_FLIGHT_IN_LANE;
+use reader::max_unacknowledged;
 use run::Run;
 use state::State;
 
@@ -125,6 +133,7 @@ pub struct Queue {
     ceded: OnceLock<Box<Mutex<Vec<Ceded>, { rank::LEAF }>>>,
     /// The clients that the queue is for: a shared group's members, and otherwise at most one.
     owners: RwLock<Vec<Arc<Identity>>, { rank::LEAF }>,
+    /// To change it, use [`Self::lock_to_change`].
     state: Mutex<State, { rank::QUEUE }>,
 }
 
@@ -145,10 +154,21 @@ impl Queue {
         }
     }
 
+    /// Locks the state, and makes the queue active if it was idle.
+    #[inline]
+    #[track_caller]
+    fn lock_to_change(&self) -> MutexGuard<'_, State, { rank::QUEUE }> {
+        let mut state = self.state.lock();
+        if let Activity::Idle(fullness) = std::mem::take(&mut state.activity) {
+            self.context.census.lock().wake(state.idle_entry(self.id, fullness));
+        }
+        state
+    }
+
     /// Restores the queue from its stored totals, and returns the mutations that recovery makes.
     /// `attached` says that it had a consumer when the router stopped.
     fn recover(&self, backlogs: Vec<Backlog>, attached: bool) -> Vec<Mutation> {
-        let mut state = self.state.lock();
+        let mut state = self.lock_to_change();
         let mut mutations = Vec::new();
         for mut backlog in backlogs {
             if backlog.class.persistent {
@@ -156,7 +176,7 @@ impl Queue {
                     let most = if self.is_all_in_doubt_after_a_crash() {
                         u64::MAX
                     } else {
-                        MAX_UNACKNOWLEDGED
+                        max_unacknowledged(self.is_lane()).count
                     };
                     backlog.in_doubt = backlog.in_doubt.max(most).min(backlog.tally.count);
                 }
@@ -237,7 +257,7 @@ impl Queue {
     }
 
     fn set_paused(&self, is_paused: bool) {
-        let state = &mut *self.state.lock();
+        let state = &mut *self.lock_to_change();
         state.is_paused = is_paused;
         state.choose_active();
         // The backlog that a pause has built up must not stop the publishers when it ends.
@@ -266,7 +286,7 @@ impl Queue {
     /// Takes non-persistent messages into memory. If they must be spooled through the journal
     /// instead, it reserves room for them and returns `false`.
     pub(super) fn offer(&self, class: Class, batch: &Arc<BudgetedBatch>) -> bool {
-        let mut state = self.state.lock();
+        let mut state = self.lock_to_change();
         let may_cache = self.may_cache();
         let subqueue = state.subqueue(class);
         if !self.is_stored()
@@ -285,12 +305,12 @@ impl Queue {
 
     /// Counts persistent messages towards the depth until the journal pushes them.
     pub(super) fn reserve(&self, batch: &BudgetedBatch) {
-        self.state.lock().reserved += batch.tally();
+        self.lock_to_change().reserved += batch.tally();
     }
 
     /// As [`Self::reserve`], for non-persistent messages that must not be delivered before a commit.
     pub(super) fn reserve_non_persistent(&self, class: Class, batch: &BudgetedBatch) {
-        let mut state = self.state.lock();
+        let mut state = self.lock_to_change();
         state.subqueue(class).spooling += 1;
         state.reserved += batch.tally();
     }
@@ -303,7 +323,7 @@ impl Queue {
         batch: &Arc<BudgetedBatch>,
         arrival: Arrival,
     ) {
-        let mut state = self.state.lock();
+        let mut state = self.lock_to_change();
         state.reserved -= batch.tally();
         if !class.persistent {
             let is_deleted = state.closed.is_some();
@@ -377,7 +397,7 @@ impl Queue {
 
     /// Drops every message, in memory and in the store, and disconnects the consumers.
     fn delete(&self, reason: Closed) -> Ticket {
-        let mut state = self.state.lock();
+        let mut state = self.lock_to_change();
         // A `HeldDeliveries` accounts for its own messages.
         let held = state.held - state.set_aside.iter().map(|(_, lease)| lease.count()).sum::<u64>();
         let count = state.waiting.count + state.unacknowledged() - held;

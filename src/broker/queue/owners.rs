@@ -20,7 +20,11 @@ impl Queue {
         let mut owners = self.owners.write();
         match owners.iter_mut().find(|existing| existing.client == owner.client) {
             Some(existing) => *existing = owner,
-            None => owners.push(owner),
+            None => {
+                // Most queues only ever have one.
+                owners.reserve_exact(1);
+                owners.push(owner);
+            }
         }
     }
 

@@ -19,12 +19,21 @@ use crate::store::{Journal, Ticket};
 /// yet. It is also how many messages a crash can leave in doubt.
 pub const MAX_UNACKNOWLEDGED: u64 = 32_768;
 const MAX_UNACKNOWLEDGED_BYTES: u64 = 16 << 20;
-/// Replaces the limit above while the memory budget is exhausted.
+/// The same limits for a lane, which must fill a fast line for a long round trip.
+pub const MAX_IN_FLIGHT_IN_LANE: Tally = Tally { count: 1 << 20, bytes: 128 << 20 };
+/// Replaces the limits above while the memory budget is exhausted.
 const LOW_MEMORY_UNACKNOWLEDGED_BYTES: u64 = 256 << 10;
 /// An isolated consumer that settles nothing for this long is taken to acknowledge in batches.
 const ISOLATION_SECONDS: u8 = 5;
 /// The weight of the last second in a consumer's rate.
 const RATE_SMOOTHING: f32 = 0.4;
+
+pub fn max_unacknowledged(is_lane: bool) -> Tally {
+    match is_lane {
+        true => MAX_IN_FLIGHT_IN_LANE,
+        false => Tally { count: MAX_UNACKNOWLEDGED, bytes: MAX_UNACKNOWLEDGED_BYTES },
+    }
+}
 
 /// Identifies a reader by its address. Once the reader is disconnected, it holds the reason.
 pub type ReaderId = Arc<OnceLock<Closed>>;
@@ -96,6 +105,7 @@ pub struct Reader {
     pub is_inactive: bool,
     /// Its client has stopped reading.
     pub is_frozen: bool,
+    pub is_of_lane: bool,
     pub credit: u64,
     /// How many of the waiting messages are kept for this reader, when the queue has several.
     pub dealt: u64,
@@ -144,6 +154,7 @@ impl Reader {
             settled: 0,
             rate: 0.0,
             at_tick: (1, 0),
+            is_of_lane: false,
             credit: 0,
             dealt: 0,
             leased: Tally::default(),
@@ -230,10 +241,9 @@ impl Reader {
 
     /// How many more messages the reader can be sent before it has to acknowledge or give credit.
     pub fn prefetch(&self) -> u64 {
-        let room = self.leased.bytes < MAX_UNACKNOWLEDGED_BYTES
-            && !self.is_isolated()
-            && !self.is_inactive;
-        if room { self.credit.min(MAX_UNACKNOWLEDGED.saturating_sub(self.leased.count)) } else { 0 }
+        let max = max_unacknowledged(self.is_of_lane);
+        let room = self.leased.bytes < max.bytes && !self.is_isolated() && !self.is_inactive;
+        if room { self.credit.min(max.count.saturating_sub(self.leased.count)) } else { 0 }
     }
 
     /// How much the reader can be sent now. If that is limited by acknowledgements that are not on
@@ -245,9 +255,9 @@ impl Reader {
         is_short_of_memory: bool,
         waker: &Waker,
     ) -> Tally {
+        let max = max_unacknowledged(self.is_of_lane);
         while let Some(&(ticket, count)) = self.unsynced.front() {
-            let is_near_limit =
-                held + self.leased.count + self.unsynced_count > MAX_UNACKNOWLEDGED / 2;
+            let is_near_limit = held + self.leased.count + self.unsynced_count > max.count / 2;
             if !(journal.is_committed(ticket)
                 || is_near_limit && journal.poll(ticket, waker) == Ok(()).into())
             {
@@ -260,15 +270,12 @@ impl Reader {
         if self.is_isolated() || self.is_inactive {
             return Tally::default();
         }
-        let max_bytes = if is_short_of_memory {
-            LOW_MEMORY_UNACKNOWLEDGED_BYTES
-        } else {
-            MAX_UNACKNOWLEDGED_BYTES
-        };
+        let max_bytes =
+            if is_short_of_memory { LOW_MEMORY_UNACKNOWLEDGED_BYTES } else { max.bytes };
         Tally {
-            count: self.credit.min(
-                MAX_UNACKNOWLEDGED.saturating_sub(held + self.leased.count + self.unsynced_count),
-            ),
+            count: self
+                .credit
+                .min(max.count.saturating_sub(held + self.leased.count + self.unsynced_count)),
             bytes: max_bytes.saturating_sub(self.leased.bytes),
         }
     }

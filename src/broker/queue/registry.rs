@@ -51,7 +51,8 @@ impl Queues {
         let (store, mut mutations) = (&self.context.store, Vec::new());
         self.registered.lock().paused = PausedNames::read(store)?;
         let mut any_depth = queues_with_any_depth(store)?;
-        for stored in store.queues::<Definition>()? {
+        for stored in store.queues::<Definition>() {
+            let stored = stored?;
             let (kind, rest) = stored.definition.read()?;
             let queue = self.register(stored.id, kind, None);
             queue.any_depth.store(any_depth.remove(&stored.id), Ordering::Relaxed);
@@ -122,7 +123,22 @@ impl Queues {
         self.registered.lock().lanes.range(ids).map(|(_, lane)| lane.clone()).collect()
     }
 
-    pub(in crate::broker) fn get(&self, id: QueueId) -> Option<Arc<Queue>> {
+    pub fn lanes(&self) -> Vec<Arc<Queue>> {
+        self.registered.lock().lanes.values().cloned().collect()
+    }
+
+    /// Those of the queues that still exist.
+    pub(super) fn with_ids(&self, ids: impl IntoIterator<Item = QueueId>) -> Vec<Arc<Queue>> {
+        let registered = self.registered.lock();
+        ids.into_iter().filter_map(|id| registered.by_id.get(&id).cloned()).collect()
+    }
+
+    /// The ids of the earliest queues.
+    pub(super) fn first_ids(&self, count: usize) -> Vec<QueueId> {
+        self.registered.lock().by_id.keys().take(count).copied().collect()
+    }
+
+    pub fn get(&self, id: QueueId) -> Option<Arc<Queue>> {
         self.registered.lock().by_id.get(&id).cloned()
     }
 
@@ -139,6 +155,10 @@ impl Queues {
     /// How much memory clients' topic caches take up, beside the budget.
     pub fn cache_used_bytes(&self) -> u64 {
         self.context.caches.used_bytes() as u64
+    }
+
+    pub fn memory_budget_bytes(&self) -> u64 {
+        self.context.budget.limit_bytes()
     }
 
     pub fn is_short_of_memory(&self) -> bool {
@@ -190,6 +210,7 @@ impl Queues {
                 registered.lanes.insert((router.clone(), id), queue.clone());
             }
             registered.by_id.insert(id, queue.clone());
+            self.context.census.lock().active.insert(id);
             queue
         })
     }
@@ -219,7 +240,9 @@ impl Queues {
             self.context.store.journal().submit([resume], Urgency::Lazy);
         }
         drop(registered);
-        queue.delete(reason)
+        let ticket = queue.delete(reason);
+        self.context.census.lock().active.remove(&queue.id());
+        ticket
     }
 
     /// Takes some messages that are set aside, all of one queue, for the caller to make dead

@@ -5,6 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::task::Waker;
 
+use super::census::{Activity, Fullness, IdleEntry};
 use super::closed::Closed;
 use super::delivery::Tag;
 use super::dispatch::Dispatch;
@@ -15,7 +16,7 @@ use super::run::Run;
 use super::subqueue::Subqueue;
 use crate::config::{BackOff, ConsumerMode};
 use crate::message::{Class, Millis, Tally, Uptime};
-use crate::store::Ticket;
+use crate::store::{QueueId, Ticket};
 
 /// How messages have come to a queue.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -90,6 +91,7 @@ pub struct State {
     pub inheritance: Inheritance,
     /// Woken once, when messages leave or the consumers or their credit change.
     pub watcher: Option<Waker>,
+    pub activity: Activity,
 }
 
 impl State {
@@ -119,6 +121,19 @@ impl State {
 
     pub fn consumers(&self) -> usize {
         self.readers.iter().filter(|reader| reader.is_consumer()).count()
+    }
+
+    pub fn idle_entry(&self, id: QueueId, fullness: Fullness) -> IdleEntry<'_> {
+        let delivery = self.limits.delivery.as_ref();
+        let dead_letter_queue =
+            delivery.and_then(|own| own.attributes.dead_letter_queue.as_deref());
+        IdleEntry {
+            id,
+            depth: self.waiting.count,
+            enqueued: self.enqueued,
+            fullness,
+            dead_letter_queue,
+        }
     }
 
     pub fn is_inheriting(&self) -> bool {

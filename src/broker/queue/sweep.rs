@@ -122,7 +122,7 @@ impl Queue {
         &self,
         sweep: &mut Sweep,
     ) -> Result<Result<Option<Vec<Found>>, NotYet>, StoreError> {
-        let state = &mut *self.state.lock();
+        let state = &mut *self.lock_to_change();
         if sweep.next_subqueue(state).is_none() {
             return Ok(Ok(None));
         } else if let Err(not_yet) = self.check_readable(state) {
@@ -189,7 +189,7 @@ impl Queue {
         &self,
         seq: Seq,
     ) -> Result<Result<Option<Found>, NotYet>, StoreError> {
-        let state = &mut *self.state.lock();
+        let state = &mut *self.lock_to_change();
         if let Err(not_yet) = self.check_readable(state) {
             return Ok(Err(not_yet));
         }
@@ -233,7 +233,7 @@ impl Queue {
         self: &Arc<Self>,
         picks: &mut [(Found, Ranges)],
     ) -> Result<Result<HeldDeliveries, NotYet>, Closed> {
-        let state = &mut *self.state.lock();
+        let state = &mut *self.lock_to_change();
         if let Some(closed) = &state.closed {
             return Err(closed.clone());
         } else if let Err(not_yet) = self.check_readable(state) {
@@ -325,7 +325,7 @@ impl Queue {
     /// high-water mark, and the destination would drop them as repeats.
     pub(in crate::broker) fn finish_removal(&self, held: HeldDeliveries, ticket: Ticket) {
         if self.is_lane() {
-            let state = &mut *self.state.lock();
+            let state = &mut *self.lock_to_change();
             state.deliverable_after = state.deliverable_after.max(ticket);
         }
         held.finish(ticket);

@@ -251,6 +251,10 @@ impl Tail {
         }
     }
 
+    pub fn has_taken(&self) -> bool {
+        !self.taken.is_empty()
+    }
+
     /// Forgets the taken messages that the store no longer shows. A taken message that is not
     /// leased has been settled, so it is gone once all that is now in the journal is committed.
     pub fn forget_settled(&mut self, journal: &Journal, is_leased: impl Fn(Seq) -> bool) {

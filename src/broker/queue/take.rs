@@ -290,7 +290,7 @@ impl Queue {
     /// If the queue is deeper than `limit`, discards the excess and the oldest 5%, whatever their
     /// priority. One call reads a bounded part of the disk.
     pub(in crate::broker) fn trim(&self, limit: u64) {
-        let state = &mut *self.state.lock();
+        let state = &mut *self.lock_to_change();
         let Some(excess @ 1..) =
             state.waiting.count.checked_sub(limit.saturating_add(state.prefetch()))
         else {
@@ -306,7 +306,7 @@ impl Queue {
     /// Discards up to `most` of the messages that wait, as far as a bounded read of the disk goes,
     /// and returns how many.
     pub fn purge(&self, most: u64) -> Result<u64, Closed> {
-        self.discard_oldest(&mut self.state.lock(), most, DropReason::Purged)
+        self.discard_oldest(&mut self.lock_to_change(), most, DropReason::Purged)
     }
 
     fn discard_oldest(

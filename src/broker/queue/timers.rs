@@ -66,7 +66,7 @@ impl Queue {
     }
 
     fn run_timers(&self, now: Now) {
-        let state = &mut *self.state.lock();
+        let state = &mut *self.lock_to_change();
         state.timer = None;
         if state.closed.is_some() {
             return;

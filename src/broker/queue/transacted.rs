@@ -152,11 +152,11 @@ impl HeldDeliveries {
 impl Queue {
     /// Keeps room under `max-messages` for this many messages that are still to come.
     pub(in crate::broker) fn promise_room(&self, count: u64) {
-        self.state.lock().promised += count;
+        self.lock_to_change().promised += count;
     }
 
     pub(in crate::broker) fn release_room(&self, count: u64) {
-        self.state.lock().promised -= count;
+        self.lock_to_change().promised -= count;
     }
 
     /// Takes the recorded messages out of a queue that has just been recovered, so that all of it is
@@ -168,7 +168,7 @@ impl Queue {
         let (storage, mut runs) = (self.storage(), record.runs.clone());
         runs.sort_unstable_by_key(|run| (run.class, run.entry, run.start));
         let mut held = HeldDeliveries::new(self.clone(), Vec::new());
-        let state = &mut *self.state.lock();
+        let state = &mut *self.lock_to_change();
         for runs in runs.chunk_by(|a, b| a.class == b.class) {
             let Some(class) = Class::from_stored_code(runs[0].class) else { continue };
             let mut page = VecDeque::<EntryHead>::new();

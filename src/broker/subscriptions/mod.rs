@@ -16,6 +16,7 @@
 mod bindings;
 mod cluster;
 mod durable;
+mod feeds;
 mod index;
 mod moving;
 mod non_durable;
@@ -33,6 +34,7 @@ use std::sync::Arc;
 pub use bindings::Bindings;
 pub use durable::Durables;
 pub(super) use durable::KnownRouters;
+pub use feeds::Feeds;
 pub(super) use index::SubscriptionIndex;
 pub(super) use moving::{Adopted, Departed, Residence, Resumable};
 pub(super) use non_durable::NonDurables;

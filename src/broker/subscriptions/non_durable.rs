@@ -32,6 +32,10 @@ impl State {
     pub fn subscriptions(&self) -> impl Iterator<Item = Arc<Subscription>> {
         self.by_queue.values().cloned()
     }
+
+    pub fn of_queue(&self, id: QueueId) -> Option<&Arc<Subscription>> {
+        self.by_queue.get(&id)
+    }
 }
 
 /// All the non-durables of a router. Each [`Consumer`] that it returns must end in [`Self::leave`].

@@ -4,6 +4,7 @@
 //! Publishers cache what they find here. Every change raises a generation *afterwards*, and a
 //! publisher reads the generation *before* it looks, so a stale route never passes for a current one.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -84,11 +85,20 @@ pub struct TopicTree {
 }
 
 impl TopicTree {
-    /// Each root topic, and how many messages have been published to it.
-    pub fn published_by_root(&self) -> BTreeMap<Arc<str>, u64> {
+    /// Up to `count` of the busiest root topics, and how many messages have been published to each.
+    pub fn published_by_root(&self, count: usize) -> BTreeMap<Arc<str>, u64> {
+        let roots = self.roots.read();
         let published =
-            |root: Arc<Root>| (root.name.clone(), root.published.load(Ordering::Relaxed));
-        self.roots().into_iter().map(published).collect()
+            |(name, root): (_, &Arc<Root>)| (Reverse(root.published.load(Ordering::Relaxed)), name);
+        let mut busiest: Vec<(_, &Arc<str>)> = roots.iter().map(published).collect();
+        if count < busiest.len() {
+            busiest.select_nth_unstable(count);
+        }
+        busiest
+            .into_iter()
+            .take(count)
+            .map(|(published, name)| (name.clone(), published.0))
+            .collect()
     }
 
     pub(in crate::broker) fn root(&self, name: &str) -> Option<Arc<Root>> {

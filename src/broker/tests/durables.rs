@@ -250,7 +250,8 @@ fn a_name_may_hold_dollars_and_is_found_by_its_queues_name() {
     names.iter().for_each(|name| drop(bench.durable(name, "t")));
     bench.publish("t", PERSISTENT, 0..1);
     // An instance of the first release would call the whole store damaged.
-    let stored = bench.broker.store().queues::<ReleasedDefinition>().unwrap();
+    let stored =
+        bench.broker.store().queues::<ReleasedDefinition>().collect::<Result<Vec<_>, _>>().unwrap();
     assert!(stored.iter().all(|queue| !queue.definition.durable.name.contains('$')));
     bench.crash();
     for name in names {
@@ -263,7 +264,15 @@ fn a_name_may_hold_dollars_and_is_found_by_its_queues_name() {
             .unwrap();
     }
     bench.commit();
-    assert!(bench.broker.store().queues::<Definition>().unwrap().is_empty());
+    assert!(
+        bench
+            .broker
+            .store()
+            .queues::<Definition>()
+            .collect::<Result<Vec<_>, _>>()
+            .unwrap()
+            .is_empty()
+    );
     assert!(DurableName::new(client("c"), "x$mqtt").is_err());
 }
 

@@ -404,13 +404,13 @@ fn a_commit_goes_on_after_a_version_that_ignores_it_has_consumed_some_of_its_mes
     // The older version does not see the header.
     let headers = bench.disk.scan(Key::new(Space::Transaction).prefix_range(), 1).unwrap();
     let (key, header) = headers[0].clone();
-    bench.disk.write(vec![Write(key.clone(), None)]).unwrap();
+    bench.disk.write(vec![Write::new(key.clone(), None)]).unwrap();
     bench.crash();
     let older = bench.consume("in", "");
     older.ack(bench.take(&older, 7).iter().map(Delivery::tags)).unwrap();
     bench.commit();
 
-    bench.disk.write(vec![Write(key, Some(header))]).unwrap();
+    bench.disk.write(vec![Write::new(key, Some(header))]).unwrap();
     bench.crash();
     bench.tidy_up();
     assert_eq!((bench.browse("in"), bench.browse("out")), (vec![18, 19], sequence(0..18)));

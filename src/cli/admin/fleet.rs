@@ -5,6 +5,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 
 use super::client::{AdminClient, member_route, print};
+use super::problems::MAX_LISTED;
 use super::report;
 use super::table::{age, table};
 use crate::admin::api;
@@ -104,7 +105,8 @@ fn row(router: &api::FleetRouter) -> [String; 10] {
 
 pub fn status(StatusArgs { all, sort: order, wait, admin }: StatusArgs) -> Outcome<()> {
     if !all {
-        return admin.show(admin.get("status")?, report::status);
+        let route = if admin.json { "status".into() } else { format!("status?limit={MAX_LISTED}") };
+        return admin.show(admin.get(&route)?, report::status);
     }
     let mut routers: Vec<api::FleetRouter> = serde_json::from_str(
         &admin.get(&format!("fleet?wait_ms={}", wait.as_millis().min(u32::MAX.into())))?,

@@ -6,12 +6,15 @@ use crate::text::{escape_controls, excerpt};
 
 /// How many problems of one kind are spelt out.
 const MAX_OF_A_KIND: usize = 8;
+/// How many entries of each list the router is asked for.
+pub const MAX_LISTED: usize = 500;
 
 fn lines(label: &str, problems: impl Iterator<Item = String>) -> String {
     let mut problems = Vec::from_iter(problems);
     if problems.len() > MAX_OF_A_KIND + 1 {
+        let at_least = if problems.len() == MAX_LISTED { "at least " } else { "" };
         let more = problems.drain(MAX_OF_A_KIND..).count();
-        problems.push(format!("... and {more} more"));
+        problems.push(format!("... and {at_least}{more} more"));
     }
     problems.iter().map(|problem| format!("{label}: {}\n", escape_controls(problem))).collect()
 }

@@ -63,10 +63,11 @@ pub fn status(status: &api::Status) -> String {
     let mut left_out = String::new();
     if deepest.len() > QUEUES_IN_STATUS {
         deepest.sort_by_key(|queue| std::cmp::Reverse(queue.depth));
-        left_out = format!(
-            "... and {} that are no deeper; `martlet queue list` shows all\n",
-            deepest.drain(QUEUES_IN_STATUS..).count()
-        );
+        deepest.truncate(QUEUES_IN_STATUS);
+        let more = status.totals.queues.max(status.queues.len()) - QUEUES_IN_STATUS;
+        left_out = format!("... and {more} more; `martlet queue list` shows all\n");
+    } else {
+        deepest.sort_by_key(|queue| (&queue.name, &queue.topic));
     }
     let schedules = status.schedules.iter().map(|schedule| {
         [schedule.name.clone(), schedule.next_run.clone().unwrap_or("never".into())]

@@ -12,6 +12,7 @@ const LINK_PASSWORD: &str = "MARTLET_LINK_PASSWORD";
 pub fn swiftlet(settings: &RoutingSettings) -> Node {
     let listeners = settings.listeners.iter().map(|routing| {
         listener(&routing.listener)
+            .with_some("use-compression", routing.uses_compression.then_some(true))
             .with_secret("password", routing.password.as_ref().map(|_| LINK_PASSWORD))
     });
     let connectors = settings.connectors.iter().map(|connector| {
@@ -19,6 +20,7 @@ pub fn swiftlet(settings: &RoutingSettings) -> Node {
             .with("hostname", &connector.host)
             .with("port", connector.port)
             .with("enabled", connector.enabled)
+            .with_some("use-compression", connector.uses_compression.then_some(true))
             .with("retry-time", connector.retry_time.as_millis())
             .with_secret("password", connector.password.as_ref().map(|_| LINK_PASSWORD))
             .children(connector.tls.iter().map(access::tls))

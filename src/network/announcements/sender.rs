@@ -11,12 +11,15 @@ use crate::config::RootFilter;
 use crate::names::RouterName;
 use crate::network::ids::Route;
 use crate::network::neighbours::Neighbours;
+use crate::network::repeats::Repeats;
 use crate::network::wire;
 use crate::proto::link::{Announcement, ClusterState, DirectoryName, Interest, Resync, routed};
 use crate::topic::{Pattern, TopicBuf};
 
 /// How often an announcement with no changes is sent, so that a lost one is noticed.
 const HEARTBEAT_TICKS: u64 = 2;
+/// It is well below the time after which the receiver counts this router as silent.
+const LONGEST_HEARTBEAT_TICKS: u64 = 16;
 
 /// The last announcement to one router.
 struct Sent {
@@ -28,6 +31,7 @@ struct Sent {
     /// The router is a member of this one's cluster, or may be. So it is told of the shares, and of
     /// each clock at once.
     is_member: bool,
+    heartbeats: Repeats,
 }
 
 impl Sent {
@@ -41,7 +45,7 @@ impl Sent {
     ) {
         *version += 1;
         let base = Some(std::mem::replace(&mut self.version, *version));
-        self.clock = clock;
+        (self.clock, self.heartbeats) = (clock, Repeats::default());
         let announcement = Announcement { version: *version, base, clock, ..changes };
         neighbours.send(&route.peer, &route.path, routed::Kind::Announcement(announcement));
     }
@@ -59,7 +63,6 @@ pub struct AnnouncementSender {
     /// Rises with each announcement other than a heartbeat, whichever router it is for.
     version: u64,
     sent: BTreeMap<RouterName, Sent>,
-    ticks: u64,
 }
 
 /// The announce filter that the settings give for `router`.
@@ -156,7 +159,14 @@ impl AnnouncementSender {
         announcement.clock = self.clock;
         announcement.cluster = Some(cluster_state_for(is_member, &self.cluster));
         let (version, clock) = (self.version, self.clock);
-        let sent = Sent { version, full_version: version, filter, clock, is_member };
+        let sent = Sent {
+            version,
+            full_version: version,
+            filter,
+            clock,
+            is_member,
+            heartbeats: Repeats::default(),
+        };
         self.sent.insert(route.peer.name.clone(), sent);
         neighbours.send(&route.peer, &route.path, routed::Kind::Announcement(announcement));
     }
@@ -268,7 +278,6 @@ impl AnnouncementSender {
     }
 
     pub fn tick(&mut self, routes: &BTreeMap<RouterName, Route>, neighbours: &mut Neighbours) {
-        self.ticks += 1;
         for (route, sent) in
             self.sent.iter_mut().filter_map(|(name, sent)| Some((routes.get(name)?, sent)))
         {
@@ -279,7 +288,8 @@ impl AnnouncementSender {
                     route,
                     neighbours,
                 );
-            } else if self.ticks.is_multiple_of(HEARTBEAT_TICKS) {
+            } else if sent.heartbeats.is_due(HEARTBEAT_TICKS, LONGEST_HEARTBEAT_TICKS, routes.len())
+            {
                 let heartbeat = Announcement {
                     version: sent.version,
                     base: Some(sent.version),

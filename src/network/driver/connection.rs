@@ -6,15 +6,16 @@ use std::time::Duration;
 use tokio::sync::mpsc;
 use tonic::Streaming;
 
+use super::compression::{Compressor, Decompressor, max_compressed_bytes};
 use crate::network::error::LinkError;
 use crate::network::link::{Framing, MAX_CHUNK_BYTES, MAX_WINDOW_BYTES};
 use crate::network::wire::{decode_handshake, encode_frame};
-use crate::proto::link::{Chunk, Receipt, frame};
+use crate::proto::link::{Chunk, Compression, Receipt, frame};
 use crate::tls::Names;
 use crate::transport::silence::Activity;
 
 /// The largest gRPC message that a link accepts.
-pub const MAX_ENCODED_CHUNK_BYTES: usize = MAX_CHUNK_BYTES + 64;
+pub const MAX_ENCODED_CHUNK_BYTES: usize = max_compressed_bytes(MAX_CHUNK_BYTES) + 64;
 /// Closes a connection that has outlived its link, or that never had one.
 pub const SILENCE_LIMIT: Duration = Duration::from_secs(10);
 /// Enough to keep a fast, long line busy.
@@ -35,43 +36,83 @@ fn closed_by_peer() -> LinkError {
     LinkError::Transport("the other router closed the link".into())
 }
 
-pub struct ChunkWriter(mpsc::Sender<Chunk>);
-
-impl ChunkWriter {
-    pub fn channel() -> (Self, mpsc::Receiver<Chunk>) {
-        let (sender, receiver) = mpsc::channel(8);
-        (Self(sender), receiver)
-    }
-
-    pub async fn send(&self, chunk: Chunk) -> Result<(), LinkError> {
-        self.0.send(chunk).await.map_err(|_| closed_by_peer())
-    }
-
-    /// Sends a frame of the handshake. Its receipt offers [`Framing::Paced`].
-    pub async fn send_handshake_frame(&self, kind: frame::Kind) -> Result<(), LinkError> {
-        let receipt = Some(Receipt::default());
-        self.send(Chunk { data: encode_frame(kind), receipt, ..Chunk::default() }).await
+impl Connection {
+    /// Compresses all the chunks that follow, in both directions.
+    pub fn start_compression(&mut self) {
+        self.writer.compressor = Some(Compressor::new());
+        self.reader.decompressor = Some(Decompressor::new());
     }
 }
 
-pub struct ChunkReader(pub Streaming<Chunk>);
+pub struct ChunkWriter {
+    chunks: mpsc::Sender<Chunk>,
+    /// What this router says of compression in its handshake.
+    pub compression: Compression,
+    compressor: Option<Compressor>,
+}
 
-impl ChunkReader {
-    pub async fn next(&mut self) -> Result<Chunk, LinkError> {
-        let chunk = self.0.message().await;
-        chunk
-            .map_err(|status| LinkError::Transport(crate::cause::of(&status)))?
-            .ok_or_else(closed_by_peer)
+impl ChunkWriter {
+    pub fn channel(uses_compression: bool) -> (Self, mpsc::Receiver<Chunk>) {
+        let (chunks, receiver) = mpsc::channel(8);
+        let compression =
+            if uses_compression { Compression::Wanted } else { Compression::Accepted };
+        (Self { chunks, compression, compressor: None }, receiver)
     }
 
-    /// Reads a frame of the handshake, which must fit into one chunk. It also returns the framing
-    /// that the chunk offers.
-    pub async fn next_handshake_frame(&mut self) -> Result<(frame::Kind, Framing), LinkError> {
-        let Chunk { data, more, receipt, .. } = self.next().await?;
-        let framing = if receipt.is_some() { Framing::Paced } else { Framing::Plain };
-        match if more { None } else { decode_handshake(data)?.kind } {
+    pub fn is_compressing(&self) -> bool {
+        self.compressor.is_some()
+    }
+
+    pub async fn send(&mut self, mut chunk: Chunk) -> Result<(), LinkError> {
+        if let Some(compressor) = self.compressor.as_mut().filter(|_| !chunk.data.is_empty()) {
+            chunk.data = compressor.compress(&chunk.data)?;
+        }
+        self.chunks.send(chunk).await.map_err(|_| closed_by_peer())
+    }
+
+    /// Sends a frame of the handshake. Its receipt offers [`Framing::Paced`].
+    pub async fn send_handshake_frame(&mut self, kind: frame::Kind) -> Result<(), LinkError> {
+        let (receipt, compression) = (Some(Receipt::default()), self.compression.into());
+        self.send(Chunk { data: encode_frame(kind), receipt, compression, ..Chunk::default() })
+            .await
+    }
+}
+
+/// What the chunks of the other router's handshake offer.
+pub struct Offers {
+    pub framing: Framing,
+    pub compression: Compression,
+}
+
+pub struct ChunkReader {
+    chunks: Streaming<Chunk>,
+    decompressor: Option<Decompressor>,
+}
+
+impl ChunkReader {
+    pub fn new(chunks: Streaming<Chunk>) -> Self {
+        Self { chunks, decompressor: None }
+    }
+
+    pub async fn next(&mut self) -> Result<Chunk, LinkError> {
+        let chunk = self.chunks.message().await;
+        let mut chunk = chunk
+            .map_err(|status| LinkError::Transport(crate::cause::of(&status)))?
+            .ok_or_else(closed_by_peer)?;
+        if let Some(decompressor) = self.decompressor.as_mut().filter(|_| !chunk.data.is_empty()) {
+            chunk.data = decompressor.decompress(&chunk.data)?;
+        }
+        Ok(chunk)
+    }
+
+    /// Reads a frame of the handshake, which must fit into one chunk.
+    pub async fn next_handshake_frame(&mut self) -> Result<(frame::Kind, Offers), LinkError> {
+        let chunk = self.next().await?;
+        let framing = if chunk.receipt.is_some() { Framing::Paced } else { Framing::Plain };
+        let offers = Offers { framing, compression: chunk.compression() };
+        match if chunk.more { None } else { decode_handshake(chunk.data)?.kind } {
             Some(frame::Kind::Refusal(reason)) => Err(LinkError::Refused(reason)),
-            Some(kind) => Ok((kind, framing)),
+            Some(kind) => Ok((kind, offers)),
             None => Err(LinkError::Malformed("no handshake")),
         }
     }

@@ -20,6 +20,7 @@ use super::connection::{
 use super::open_link::OpenLink;
 use crate::cause;
 use crate::config::Connector;
+use crate::contention::CountedMutex;
 use crate::names::RouterName;
 use crate::network::{LinkError, Network};
 use crate::proto::link::routing_client::RoutingClient;
@@ -76,7 +77,12 @@ pub struct Connectors(BTreeMap<String, Running>);
 impl Connectors {
     /// Starts and stops diallers to match `connectors`. An unchanged connector keeps its link,
     /// unless the certificates call for a new one.
-    pub fn set(&mut self, connectors: &[Connector], network: &Arc<Mutex<Network>>, tasks: &Tasks) {
+    pub fn set(
+        &mut self,
+        connectors: &[Connector],
+        network: &Arc<CountedMutex<Network>>,
+        tasks: &Tasks,
+    ) {
         for (_, stale) in
             self.0.extract_if(.., |_, running| !connectors.contains(&running.dialler.connector))
         {
@@ -137,7 +143,7 @@ impl Dialler {
         }
     }
 
-    async fn keep_dialling(self: Arc<Self>, network: Arc<Mutex<Network>>) {
+    async fn keep_dialling(self: Arc<Self>, network: Arc<CountedMutex<Network>>) {
         let connector = &self.connector;
         let mut failing_since = Instant::now();
         loop {
@@ -167,7 +173,7 @@ impl Dialler {
     }
 
     /// Opens a link and carries it until it goes down. An error means that no link came up.
-    async fn dial(&self, network: &Mutex<Network>) -> Result<EndedLink, LinkError> {
+    async fn dial(&self, network: &CountedMutex<Network>) -> Result<EndedLink, LinkError> {
         let mut current = self.open(network).await?;
         let (started, mut replaced) = (Instant::now(), None);
         loop {
@@ -195,7 +201,7 @@ impl Dialler {
         tls::certificates(&self.connector.tls.as_ref()?.certificate_and_key.as_ref()?.0).ok()
     }
 
-    async fn open<'a>(&self, network: &'a Mutex<Network>) -> Result<Dialled<'a>, LinkError> {
+    async fn open<'a>(&self, network: &'a CountedMutex<Network>) -> Result<Dialled<'a>, LinkError> {
         let connector = &self.connector;
         // The handshake is part of the attempt, so an address at which another program or a router
         // with another password answers does not hide the right one.
@@ -221,7 +227,7 @@ impl Dialler {
     /// means that the old link must be cut all the same.
     async fn replacement<'a>(
         &self,
-        network: &'a Mutex<Network>,
+        network: &'a CountedMutex<Network>,
         chains: &Chains,
     ) -> Result<Dialled<'a>, LinkError> {
         let Some(files) = &self.connector.tls else { return std::future::pending().await };
@@ -267,13 +273,13 @@ async fn connect(
         .max_frame_size(HTTP2_FRAME_BYTES);
     let mut client = RoutingClient::new(dial::channel(endpoint, stream).await.map_err(failed)?)
         .max_decoding_message_size(MAX_ENCODED_CHUNK_BYTES);
-    let (writer, chunks) = ChunkWriter::channel();
+    let (writer, chunks) = ChunkWriter::channel(connector.uses_compression);
     let response = client.link(ReceiverStream::new(chunks)).await.map_err(|status| {
         LinkError::Transport(match status.code() {
             tonic::Code::Unimplemented => "that port is not a routing listener".into(),
             _ => "the connection was closed at once; is that a routing listener, does its host access list admit this host, and do both ends agree on TLS and trust each other's certificates?".into(),
         })
     })?;
-    let reader = ChunkReader(response.into_inner());
+    let reader = ChunkReader::new(response.into_inner());
     Ok((Connection { reader, writer, activity, address, names }, chain))
 }

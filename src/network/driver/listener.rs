@@ -3,7 +3,6 @@
 use std::pin::Pin;
 use std::sync::Arc;
 
-use parking_lot::Mutex;
 use tokio_stream::wrappers::ReceiverStream;
 use tokio_stream::{Stream, StreamExt};
 use tonic::{Request, Response, Status, Streaming};
@@ -14,6 +13,7 @@ use super::connection::{
 };
 use super::open_link::OpenLink;
 use crate::config::Secret;
+use crate::contention::CountedMutex;
 use crate::network::Network;
 use crate::proto::link::Chunk;
 use crate::proto::link::routing_server::{Routing, RoutingServer};
@@ -24,9 +24,10 @@ use crate::transport::silence::{Activity, Watched};
 
 /// Makes a link of each call to one listener.
 pub struct RoutingService {
-    pub network: Arc<Mutex<Network>>,
+    pub network: Arc<CountedMutex<Network>>,
     pub tasks: Tasks,
     pub password: Option<Secret>,
+    pub uses_compression: bool,
 }
 
 impl RoutingService {
@@ -62,9 +63,9 @@ impl Routing for RoutingService {
             .ok_or(Status::internal("the peer is unknown"))?;
         let (address, names) =
             (http_connection.peer.address.to_string(), http_connection.peer.names.clone());
-        let (writer, chunks) = ChunkWriter::channel();
+        let (writer, chunks) = ChunkWriter::channel(self.uses_compression);
         let mut connection = Connection {
-            reader: ChunkReader(request.into_inner()),
+            reader: ChunkReader::new(request.into_inner()),
             writer,
             activity,
             address,

@@ -6,8 +6,9 @@
 //! | `open_link` | Takes a connection through the handshake, and then carries its chunks |
 //! | `handshake` | Checks the other router's version, certificate and password |
 //! | `tunnel` | A stream of bytes to any router, for remote administration |
-//! | `connection` | The two directions of the gRPC stream |
+//! | `connection`, `compression` | The two directions of the gRPC stream, and their compression |
 
+mod compression;
 mod connection;
 mod connectors;
 mod handshake;
@@ -26,7 +27,8 @@ pub use connectors::{ConnectorProblem, ConnectorStatus};
 pub use tunnel::TunnelStream;
 
 use super::{Network, TICK, TunnelError};
-use crate::config::{Connector, Secret};
+use crate::config::{Connector, RoutingListener};
+use crate::contention::{self, CountedMutex};
 use crate::message::Millis;
 use crate::names::RouterName;
 use crate::tasks::Tasks;
@@ -36,7 +38,7 @@ use listener::RoutingService;
 
 /// A running [`Network`], with the listeners and connectors that give it links.
 pub struct Links {
-    network: Arc<Mutex<Network>>,
+    network: Arc<CountedMutex<Network>>,
     connectors: Mutex<Connectors>,
     tasks: Tasks,
 }
@@ -44,7 +46,7 @@ pub struct Links {
 impl Links {
     /// Starts the task that ticks the network and passes it the broker's events.
     pub fn start(network: Network, tasks: &Tasks) -> Arc<Self> {
-        let network = Arc::new(Mutex::new(network));
+        let network = Arc::new(CountedMutex::new(network, &contention::NETWORK));
         tasks.spawn(drive(network.clone()));
         Arc::new(Self { network, connectors: Mutex::default(), tasks: tasks.clone() })
     }
@@ -54,10 +56,11 @@ impl Links {
         self.network.lock()
     }
 
-    /// Accepts links from the routers that connect to a listener and prove `password`.
-    pub fn listen(&self, incoming: Incoming, password: Option<Secret>) {
+    /// Accepts links from the routers that connect to a listener and prove its password.
+    pub fn listen(&self, incoming: Incoming, settings: &RoutingListener) {
+        let (password, uses_compression) = (settings.password.clone(), settings.uses_compression);
         let (network, tasks) = (self.network.clone(), self.tasks.clone());
-        RoutingService { network, tasks, password }.serve(incoming);
+        RoutingService { network, tasks, password, uses_compression }.serve(incoming);
     }
 
     /// Starts and stops connectors to match the settings. An unchanged connector keeps its link.
@@ -80,7 +83,7 @@ impl Links {
 }
 
 /// Gives the network its ticks, and runs it whenever the broker wakes it. It never returns.
-async fn drive(network: Arc<Mutex<Network>>) {
+async fn drive(network: Arc<CountedMutex<Network>>) {
     let mut ticks = tokio::time::interval(TICK);
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
     poll_fn(|context| {

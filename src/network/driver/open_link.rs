@@ -4,12 +4,13 @@
 use std::future::poll_fn;
 use std::time::Duration;
 
-use parking_lot::Mutex;
 use tokio::time::timeout;
 
+use super::compression::is_agreed;
 use super::connection::Connection;
 use super::handshake::{Handshake, hello};
 use crate::config::Secret;
+use crate::contention::CountedMutex;
 use crate::message::{Now, Uptime};
 use crate::names::RouterName;
 use crate::network::{LinkError, LinkId, Network, Reassembly, TICK};
@@ -22,7 +23,7 @@ const REFUSAL_TIME: Duration = Duration::from_secs(3);
 
 /// A link that is up. Dropping it takes the link down, so cancelling its task does too.
 pub struct OpenLink<'a> {
-    network: &'a Mutex<Network>,
+    network: &'a CountedMutex<Network>,
     id: LinkId,
     pub router: RouterName,
 }
@@ -37,7 +38,7 @@ impl<'a> OpenLink<'a> {
     /// Runs the handshake and adds the link to the network. If this router refuses the link, it
     /// tells the other router why.
     pub async fn open(
-        network: &'a Mutex<Network>,
+        network: &'a CountedMutex<Network>,
         connection: &mut Connection,
         role: Role,
         password: Option<&Secret>,
@@ -69,7 +70,7 @@ impl<'a> OpenLink<'a> {
     }
 
     async fn shake_hands(
-        network: &'a Mutex<Network>,
+        network: &'a CountedMutex<Network>,
         connection: &mut Connection,
         role: Role,
         password: Option<&Secret>,
@@ -78,7 +79,7 @@ impl<'a> OpenLink<'a> {
         let unexpected = || LinkError::Malformed("a frame out of order");
         let local_hello = hello(network.lock().me(), rand::random());
         writer.send_handshake_frame(frame::Kind::Hello(local_hello.clone())).await?;
-        let (frame::Kind::Hello(remote_hello), framing) = reader.next_handshake_frame().await?
+        let (frame::Kind::Hello(remote_hello), offers) = reader.next_handshake_frame().await?
         else {
             return Err(unexpected());
         };
@@ -92,19 +93,22 @@ impl<'a> OpenLink<'a> {
         };
         let peer = handshake.verify(&proof)?;
         let router = peer.name.clone();
-        let id = network.lock().link_up(peer, address.clone(), framing)?;
+        let id = network.lock().link_up(peer, address.clone(), offers.framing)?;
         let link = Self { network, id, router };
         if role == Role::Listener {
             writer.send_handshake_frame(frame::Kind::Proof(handshake.proof())).await?;
+        }
+        if is_agreed(writer.compression, offers.compression) {
+            connection.start_compression();
         }
         Ok(link)
     }
 
     /// Carries frames until the link fails.
     pub async fn carry(self, connection: Connection) -> LinkError {
-        let Connection { mut reader, writer, activity, address, .. } = connection;
+        let Connection { mut reader, mut writer, activity, address, .. } = connection;
         let (network, id) = (self.network, self.id);
-        tracing::info!(router = %self.router, %address, "link up");
+        tracing::info!(router = %self.router, %address, compressed = writer.is_compressing().then_some(true), "link up");
         let reading = async {
             let mut reassembly = Reassembly::default();
             loop {

@@ -6,16 +6,16 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
-use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
+use crate::contention::CountedMutex;
 use crate::names::RouterName;
 use crate::network::Network;
 use crate::network::tunnels::{TunnelError, TunnelId};
 
 /// Dropping it closes the tunnel.
 pub struct TunnelStream {
-    network: Arc<Mutex<Network>>,
+    network: Arc<CountedMutex<Network>>,
     id: TunnelId,
     /// What the other router is told at the end. It is empty unless the tunnel is refused.
     reason: String,
@@ -23,7 +23,7 @@ pub struct TunnelStream {
 
 impl TunnelStream {
     pub(super) fn open(
-        shared: &Arc<Mutex<Network>>,
+        shared: &Arc<CountedMutex<Network>>,
         router: &RouterName,
     ) -> Result<Self, TunnelError> {
         let network = &mut *shared.lock();
@@ -32,7 +32,7 @@ impl TunnelStream {
         Ok(Self { network: shared.clone(), id, reason: String::new() })
     }
 
-    pub(super) async fn accept(network: &Arc<Mutex<Network>>) -> Self {
+    pub(super) async fn accept(network: &Arc<CountedMutex<Network>>) -> Self {
         let id = poll_fn(|context| network.lock().tunnels.poll_accept(context.waker())).await;
         Self { network: network.clone(), id, reason: String::new() }
     }

@@ -6,6 +6,7 @@
 //! between them pass frames on, and may drop them. `senders.rs` chooses each lane's route, and
 //! `sink.rs` says what becomes of its messages: most are published, and a hub keeps some.
 
+mod flight_limit;
 mod receiver;
 mod sender;
 mod senders;

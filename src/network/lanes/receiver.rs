@@ -10,7 +10,6 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::task::{Poll, Waker};
 
-use super::sender::WINDOW;
 use super::sink::{HighWater, Sink};
 use crate::broker::{Broker, Publication};
 use crate::message::Malformed;
@@ -25,7 +24,8 @@ use crate::proto::link::{LaneAck, LaneData, Run, routed};
 use crate::store::{Key, Mutation, Space, StoreError, Ticket, Urgency};
 use crate::topic::LaneRoot;
 
-/// The total size of the frames that all lanes may keep while flow control holds them back.
+/// The total size of the frames that all lanes may keep while flow control holds them back. One lane may
+/// keep half of that.
 const MAX_HELD_BYTES: u64 = 64 << 20;
 /// A lane that has received nothing for this long leaves memory.
 const IDLE_TICKS: u32 = 120;
@@ -125,7 +125,8 @@ impl Receiver {
         }
         (self.return_path, self.idle_ticks) = (return_path, 0);
         let expected = self.taken_frames + self.held.len() as u64;
-        let is_over_limit = total_held_bytes > MAX_HELD_BYTES || self.held_bytes > 2 * WINDOW.bytes;
+        let is_over_limit =
+            total_held_bytes > MAX_HELD_BYTES || self.held_bytes > MAX_HELD_BYTES / 2;
         if data.number > expected
             || (data.number == expected && !data.runs.is_empty() && self.blocked && is_over_limit)
         {

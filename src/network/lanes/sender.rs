@@ -12,7 +12,8 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::task::{Poll, Waker};
 
-use crate::broker::{Closed, Consumer, Queue, Tag};
+use super::flight_limit::FlightLimit;
+use crate::broker::{Closed, Consumer, Queue, Queues, Tag};
 use crate::message::{Now, Tally, Uptime};
 use crate::names::RouterName;
 use crate::network::ids::{LinkId, Peer, Route};
@@ -24,8 +25,6 @@ use crate::proto::link::{LaneAck, LaneData, Run, routed};
 use crate::store::Store;
 use crate::topic::LaneRoot;
 
-/// The most that one lane may have unacknowledged.
-pub const WINDOW: Tally = Tally { count: 16_384, bytes: 4 << 20 };
 /// The most messages in one frame.
 const FRAME_MESSAGES: u64 = 2048;
 /// How long a lane waits for an acknowledgement before it sends a probe. The wait doubles with each
@@ -33,11 +32,12 @@ const FRAME_MESSAGES: u64 = 2048;
 const PROBE_TICKS: u32 = 2;
 const LONGEST_PROBE_TICKS: u32 = 16;
 
-/// The target is generous, because the time to an acknowledgement includes the destination's sync.
+/// The target is generous, because the time to an acknowledgement includes the destination's sync. The
+/// largest window is half of what a relay queues.
 const LIMITS: Limits = Limits {
     min_bytes: 4 << 10,
     initial_bytes: 16 << 10,
-    max_bytes: WINDOW.bytes,
+    max_bytes: 16 << 20,
     target_queue_ms: 1000,
 };
 
@@ -60,6 +60,13 @@ struct InFlight {
     tally: Tally,
     /// The frame's end in the congestion window's count of bytes.
     end_offset: u64,
+    sent: Uptime,
+    /// The weight of all frames in flight, just after this one was sent.
+    total_weight: u64,
+}
+
+fn weight(tally: Tally) -> u64 {
+    FlightLimit::weight(tally.count, tally.bytes)
 }
 
 /// The sending end of one lane.
@@ -83,6 +90,7 @@ pub struct Sender {
     in_flight: VecDeque<InFlight>,
     /// The sum over `in_flight`.
     in_flight_total: Tally,
+    limit: FlightLimit,
     ticks_without_ack: u32,
     probe_ticks: u32,
     /// The size of the next frame, if the link had no room for it.
@@ -111,6 +119,7 @@ impl Sender {
             acknowledged_frames: 0,
             in_flight: VecDeque::new(),
             in_flight_total: Tally::default(),
+            limit: FlightLimit::default(),
             ticks_without_ack: 0,
             probe_ticks: PROBE_TICKS,
             refused_bytes: 0,
@@ -127,7 +136,8 @@ impl Sender {
         let Some(route) = route else { return };
         let consumer = consumer.unwrap_or_else(|| {
             // A new consumer has no credit. `start_epoch` grants it whatever counts as in flight.
-            self.in_flight_total = WINDOW;
+            self.limit = FlightLimit::default();
+            self.in_flight_total = Tally { count: self.limit.messages(), bytes: 0 };
             self.queue.attach()
         });
         self.awaits_answer |=
@@ -148,6 +158,7 @@ impl Sender {
         consumer.release(std::iter::once(0..Tag::MAX));
         consumer.grant(std::mem::take(&mut self.in_flight_total).count);
         self.in_flight.clear();
+        self.limit.reset();
         self.epoch = self.store.journal().take_seqs(1).0;
         (self.acknowledged_frames, self.ticks_without_ack, self.probe_ticks) = (0, 0, PROBE_TICKS);
         if self.awaits_answer {
@@ -167,7 +178,7 @@ impl Sender {
     /// Takes messages from the queue for one frame. With none to send, it makes a probe if one is
     /// due.
     pub fn next_frame(&mut self, link: LinkId, allowance: Allowance, me: &Peer, now: Now) -> Offer {
-        let may_send = !self.awaits_answer && self.in_flight_total.bytes < WINDOW.bytes;
+        let may_send = !self.awaits_answer && weight(self.in_flight_total) < self.limit.bytes();
         let Some(Attached { route, wire_root, consumer, window }) =
             self.attached.as_mut().filter(|attached| attached.route.link == link)
         else {
@@ -207,8 +218,15 @@ impl Sender {
                 }
                 let end_offset =
                     window.as_mut().map_or(0, |window| window.send(tally.bytes, now.uptime));
-                self.in_flight.push_back(InFlight { end_tag: last.tags().end, tally, end_offset });
                 self.in_flight_total += tally;
+                let (end_tag, total_weight) = (last.tags().end, weight(self.in_flight_total));
+                self.in_flight.push_back(InFlight {
+                    end_tag,
+                    tally,
+                    end_offset,
+                    sent: now.uptime,
+                    total_weight,
+                });
                 self.is_unreadable = false;
             }
             // A frame with no runs is a probe.
@@ -230,7 +248,13 @@ impl Sender {
 
     /// Removes acknowledged messages from the queue. It ignores an acknowledgement from another
     /// epoch.
-    pub fn acknowledge(&mut self, ack: &LaneAck, now: Uptime, neighbours: &mut Neighbours) {
+    pub fn acknowledge(
+        &mut self,
+        ack: &LaneAck,
+        now: Uptime,
+        queues: &Queues,
+        neighbours: &mut Neighbours,
+    ) {
         let Some(Attached { route, consumer, window, .. }) =
             self.attached.as_mut().filter(|_| ack.epoch == self.epoch)
         else {
@@ -248,13 +272,27 @@ impl Sender {
         let frames =
             ack.frames.saturating_sub(self.acknowledged_frames).min(self.in_flight.len() as u64);
         let (mut end, mut end_offset, mut tally) = (0, 0, Tally::default());
+        // Messages in flight stay in memory, so the limit grows only into half of the budget.
+        let others_bytes = queues.memory_used_bytes().saturating_sub(self.in_flight_total.bytes);
+        let (max_bytes, mut credit) =
+            ((queues.memory_budget_bytes() / 2).saturating_sub(others_bytes), 0);
         for frame in self.in_flight.drain(..frames as usize) {
+            let round_trip = now.since(frame.sent);
+            credit += self.limit.acknowledge(
+                weight(frame.tally),
+                frame.total_weight,
+                round_trip,
+                max_bytes,
+            );
             (end, end_offset) = (frame.end_tag, frame.end_offset);
             tally += frame.tally;
             self.probe_ticks = PROBE_TICKS;
         }
         window.iter_mut().for_each(|window| window.acknowledge(end_offset, clock_ms(now), now));
         let _ = consumer.ack_and_renew(std::iter::once(0..end));
+        if credit > 0 {
+            consumer.grant(credit);
+        }
         self.in_flight_total -= tally;
         self.acknowledged_frames += frames;
         self.ticks_without_ack = 0;

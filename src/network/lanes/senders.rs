@@ -118,7 +118,9 @@ impl LaneSenders {
             _ => (from.clone(), ack.root.as_str()),
         };
         if let Some(id) = self.by_router.get(&destination).and_then(|roots| roots.get(root)) {
-            self.lanes.entry(*id).and_modify(|sender| sender.acknowledge(ack, now, neighbours));
+            self.lanes
+                .entry(*id)
+                .and_modify(|sender| sender.acknowledge(ack, now, &self.broker.queues, neighbours));
         }
     }
 

@@ -11,7 +11,7 @@ use crate::network::window::{Limits, Window, clock_ms};
 use crate::proto::link::{Chunk, Receipt};
 
 pub const MAX_CHUNK_BYTES: usize = 64 << 10;
-pub const MAX_WINDOW_BYTES: u32 = 8 << 20;
+pub const MAX_WINDOW_BYTES: u32 = 128 << 20;
 const MIN_CHUNK_BYTES: usize = 512;
 const MIN_FRAME_BYTES: usize = 1 << 10;
 const MAX_FRAME_BYTES: usize = 256 << 10;

@@ -36,7 +36,7 @@ impl Reassembly {
     /// Adds a chunk. It fails if the neighbour exceeds the outbox's limits, or if a frame cannot be
     /// decoded.
     pub fn push(&mut self, chunk: Chunk) -> Result<Arrival, LinkError> {
-        let Chunk { mut data, more, stream, receipt, wants_receipt } = chunk;
+        let Chunk { mut data, more, stream, receipt, wants_receipt, .. } = chunk;
         let arrival = Arrival { bytes: data.len() as u64, receipt, wants_receipt, frame: None };
         if data.is_empty() {
             return Ok(arrival);

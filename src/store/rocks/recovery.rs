@@ -135,9 +135,9 @@ mod tests {
     use tempfile::TempDir;
 
     use super::*;
-    use crate::store::rocks::DATABASE;
+    use crate::store::rocks::database::{DATABASE, Database};
     use crate::store::rocks::marker::MARKER;
-    use crate::store::{Engine, Key, RocksEngine, RocksOptions, Space, Write};
+    use crate::store::{Engine, Key, RocksOptions, Space, Write};
 
     const OPTIONS: RocksOptions =
         RocksOptions { sync: true, min_free_bytes: 0, may_accept_loss: true };
@@ -179,7 +179,7 @@ mod tests {
             store.markers.push(fs::read(&marker).unwrap());
             for (number, sync) in (0..).zip(syncs) {
                 let key = Key::new(Space::Topic).number(number);
-                let writes = vec![Write(key, Some(vec![7; 10 * PAGE].into()))];
+                let writes = vec![Write::new(key, Some(vec![7; 10 * PAGE].into()))];
                 if *sync { engine.write(writes) } else { engine.write_unsynced(writes) }.unwrap();
                 let start = store.writes.last().map_or(0, |last| last.end);
                 store.writes.push(start..store.log().metadata().unwrap().len() as usize);
@@ -188,8 +188,8 @@ mod tests {
             store
         }
 
-        fn open(&self) -> Result<RocksEngine, StoreError> {
-            RocksEngine::open(self.folder.path(), OPTIONS)
+        fn open(&self) -> Result<Database, StoreError> {
+            Database::open(self.folder.path(), OPTIONS)
         }
 
         fn log(&self) -> PathBuf {
@@ -225,7 +225,7 @@ mod tests {
             let store = CrashedStore::new(&[true; 3]).with_marker_after(2);
             store.corrupt(2, corruption);
             assert_eq!(store.records(), Ok(2), "{name}");
-            let next = Write(Key::new(Space::Topic).number(9), Some("next".into()));
+            let next = Write::new(Key::new(Space::Topic).number(9), Some("next".into()));
             store.open().unwrap().write(vec![next]).unwrap();
             assert_eq!(store.records(), Ok(3), "{name}");
         }

@@ -6,7 +6,7 @@
 
 use rocksdb::{BottommostLevelCompaction, CompactOptions};
 
-use super::RocksEngine;
+use super::database::Database;
 use super::options::RECORDS;
 use crate::store::error::StoreError;
 use crate::store::key::{Key, Space};
@@ -14,7 +14,7 @@ use crate::store::key::{Key, Space};
 /// Of more transactions than this, only the space between the oldest is freed.
 const MAX_GAPS: usize = 64;
 
-impl RocksEngine {
+impl Database {
     /// Compacts each range of parts between two live transactions, if it takes more than
     /// `tolerated_bytes`.
     pub(super) fn free_ended_transactions(&self, tolerated_bytes: u64) -> Result<(), StoreError> {
@@ -61,18 +61,18 @@ mod tests {
     fn the_parts_of_an_ended_transaction_leave_the_disk_and_those_of_an_open_one_stay() {
         let folder = tempfile::tempdir().unwrap();
         let options = RocksOptions { sync: false, min_free_bytes: 0, may_accept_loss: false };
-        let engine = RocksEngine::open(folder.path(), options).unwrap();
+        let engine = Database::open(folder.path(), options).unwrap();
         let part = |id, number| Key::new(Space::TransactionPart).number(id).number(number);
         let mut value = vec![0u8; 64 << 10];
         rand::rngs::StdRng::seed_from_u64(1).fill(&mut value[..]);
-        let put = |key| Write(key, Some(value.clone().into()));
+        let put = |key| Write::new(key, Some(value.clone().into()));
         engine.write(vec![put(Key::new(Space::Transaction).number(1)), put(part(1, 0))]).unwrap();
         engine.write((0..32).map(|number| put(part(2, number))).collect()).unwrap();
         engine.compact(&[RECORDS]).unwrap();
         let used_bytes = || engine.size(RECORDS, "rocksdb.live-sst-files-size").unwrap();
         assert!(used_bytes() > 2 << 20);
 
-        engine.write((0..32).map(|number| Write(part(2, number), None)).collect()).unwrap();
+        engine.write((0..32).map(|number| Write::new(part(2, number), None)).collect()).unwrap();
         engine.free_ended_transactions(256 << 10).unwrap();
         assert!(used_bytes() < 256 << 10, "{}", used_bytes());
         assert_eq!(engine.get(&part(1, 0)).unwrap().unwrap(), value);

@@ -162,12 +162,15 @@ fn an_instance_that_has_lost_a_write_notices_even_without_force_sync() {
         Group::three(|| Node::new("r").with_durables(&["t"]).with_swiftlet("store", "", unsynced));
     group.nodes[2].kill();
     group.settle(0, 2);
-    let is_log = |file: &PathBuf| file.extension().is_some_and(|ending| ending == "log");
-    let log = store_files(&group.nodes[1]).into_iter().rfind(is_log).unwrap();
-    let before = log.metadata().unwrap().len();
+    // The write is in the commit log, and within a second in RocksDB's log too.
+    let mut logs = store_files(&group.nodes[1]);
+    logs.retain(|file| {
+        file.extension() == Some("log".as_ref()) || file.to_string_lossy().contains("commit-log")
+    });
+    let before = Vec::from_iter(logs.iter().map(|log| fs::read(log).unwrap()));
     group.nodes[0].publish("t", "confirmed by both");
     (0..2).for_each(|index| group.nodes[index].kill());
-    fs::File::options().write(true).open(log).unwrap().set_len(before).unwrap();
+    logs.iter().zip(before).for_each(|(log, bytes)| fs::write(log, bytes).unwrap());
     group.nodes[1].start();
     group.nodes[1].process().wait_for_log("it has lost writes that it had confirmed");
     [0, 2].into_iter().for_each(|index| group.nodes[index].start());

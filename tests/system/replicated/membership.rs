@@ -46,9 +46,10 @@ fn an_instance_that_was_away_wiped_or_damaged_is_filled_and_has_everything() {
             .collect::<String>()
     };
     let empty_logs: fn(&Node) = |node| {
-        let logs = store_files(node)
-            .into_iter()
-            .filter(|file| file.extension().is_some_and(|ending| ending == "log"));
+        let logs = store_files(node).into_iter().filter(|file| {
+            file.extension() == Some("log".as_ref())
+                || file.to_string_lossy().contains("commit-log")
+        });
         logs.for_each(|file| fs::write(file, "").unwrap())
     };
     // The logs come first: later, reclaiming space may have left nothing in them to lose.

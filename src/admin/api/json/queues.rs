@@ -9,6 +9,9 @@ use crate::config;
 
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Queue {
+    /// For the router's own use, since lanes share their names.
+    #[serde(skip)]
+    pub id: u64,
     pub name: String,
     /// `queue`, `temporary`, `durable`, `non-durable`, `session`, `clean-session`, `shared`, `lane` or
     /// `dead-letters`. In a cluster also `cluster-lane`, and `moved` for a session or a durable that

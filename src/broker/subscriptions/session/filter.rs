@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::record::{RecordPart, part_key};
 use crate::broker::lineage::Coverage;
 use crate::broker::subscriptions::subscription::FilterOptions;
-use crate::store::{Key, Mutation, QueueId, Store, StoreError};
+use crate::store::{Key, Mutation, QueueId, StoreError};
 use crate::topic::Pattern;
 
 /// What an MQTT SUBSCRIBE asks for.
@@ -76,11 +76,6 @@ impl SessionFilter {
             replaying: self.replaying,
             coverage: coverage.cloned(),
         }
-    }
-
-    pub(super) fn load_all(store: &Store, queue: QueueId) -> Result<Vec<Covered>, StoreError> {
-        let keys = part_key(queue, RecordPart::Filter).prefix_range();
-        store.records(keys, usize::MAX)?.into_iter().map(|(_, record)| Self::read(record)).collect()
     }
 
     pub(super) fn read(record: Record) -> Result<Covered, StoreError> {

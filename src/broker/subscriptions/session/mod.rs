@@ -15,8 +15,12 @@ mod record;
 mod state;
 mod will;
 
+use std::iter::Peekable;
 use std::sync::Arc;
 use std::task::Waker;
+
+use bytes::Bytes;
+use prost::Message;
 
 pub use attachment::{Attachment, FilterError};
 pub use creation::NewSession;
@@ -35,7 +39,7 @@ use crate::broker::lock::{Mutex, MutexGuard, rank};
 use crate::broker::queue::{Closed, Queue, QueueKind, Queues};
 use crate::message::{Millis, Now, Uptime};
 use crate::names::ClientId;
-use crate::store::{Mutation, StoreError, Ticket, Urgency};
+use crate::store::{Key, Mutation, QueueId, Space, StoreError, Ticket, Urgency};
 use filter::{Covered, FilterKey};
 
 use record::{SessionRecord, session_key};
@@ -43,6 +47,28 @@ use state::{Entry, Groups, State, coverage_of};
 
 /// How many sessions one step of upkeep looks at, so that other clients pass between the steps.
 const EXPIRY_STEP_SESSIONS: usize = 512;
+
+/// Reads on to the end of one session's record and filters. Sessions must be asked for in the order of
+/// their queues.
+fn read_next(
+    stored: &mut Peekable<impl Iterator<Item = Result<(Key, Bytes), StoreError>>>,
+    queue: QueueId,
+) -> Result<(SessionRecord, Vec<Covered>), StoreError> {
+    let (mut record, mut filters) = (SessionRecord::default(), Vec::new());
+    let (main, keys) =
+        (part_key(queue, RecordPart::Session), part_key(queue, RecordPart::Filter).prefix_range());
+    while let Some(next) =
+        stored.next_if(|next| !next.as_ref().is_ok_and(|(key, _)| *key >= keys.end))
+    {
+        let (key, value) = next?;
+        if key == main {
+            record = SessionRecord::decode(value)?;
+        } else if keys.contains(&key) {
+            filters.push(SessionFilter::read(Message::decode(value)?)?);
+        }
+    }
+    Ok((record, filters))
+}
 
 /// All the sessions and shared groups of a router.
 pub struct Sessions {
@@ -103,16 +129,16 @@ impl Sessions {
                 group.is_used_elsewhere = self.index.clocks.is_member;
             }
         }
+        let mut stored = store.pages(Key::new(Space::Session).prefix_range()).peekable();
         for queue in &queues {
             let QueueKind::Session { client, .. } = queue.kind() else { continue };
-            let record: SessionRecord =
-                store.record(&part_key(queue.id(), RecordPart::Session))?.unwrap_or_default();
+            let (record, filters) = read_next(&mut stored, queue.id())?;
             queue.set_owner(record.owner.clone().of_client(client));
             if record.opening().has_moved {
                 queue.mark_as_moved();
             }
             let mut entry = Entry::new(queue.clone(), record);
-            for filter in SessionFilter::load_all(store, queue.id())? {
+            for filter in filters {
                 self.add_filter(&mut state.groups, &mut entry, filter);
             }
             if queue.has_moved() {
@@ -158,7 +184,7 @@ impl Sessions {
     fn discard(&self, groups: &mut Groups, entry: Entry, reason: Closed) -> Ticket {
         // A crash before the queue is deleted leaves a session with no record. That expires at once.
         self.delete_records(&entry.queue);
-        for (key, (_, subscription)) in entry.filters {
+        for (key, (_, subscription)) in entry.filters.into_entries() {
             self.remove_filter(groups, &entry.queue.owner().client, &key, subscription);
         }
         self.queues.delete(&entry.queue, reason)
@@ -222,7 +248,7 @@ impl Sessions {
                 Some(self.index.insert(subscription))
             }
             Some(_) => {
-                let new_members = usize::from(!entry.filters.contains_key(&key));
+                let new_members = usize::from(entry.filters.get(&key).is_none());
                 self.enter_group(groups, &key, entry.queue.owner(), new_members);
                 None
             }

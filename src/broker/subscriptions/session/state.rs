@@ -11,10 +11,11 @@ use super::record::{NEVER_EXPIRES, SessionRecord};
 use super::will::Will;
 use crate::broker::lineage::Coverage;
 use crate::broker::lock::{Mutex, rank};
-use crate::broker::queue::{Closed, Queue};
+use crate::broker::queue::{Closed, Queue, QueueKind};
 use crate::broker::subscriptions::subscription::Subscription;
 use crate::message::Uptime;
 use crate::names::ClientId;
+use crate::small_map::SmallMap;
 use crate::store::QueueId;
 
 /// Tells a session's connection that it has to end, and why, or that the session has new filters.
@@ -57,7 +58,7 @@ pub struct Entry {
     /// computed it from the record.
     pub left: Option<Uptime>,
     /// Each filter has its own subscription, unless it belongs to a shared group.
-    pub filters: BTreeMap<FilterKey, (SessionFilter, Option<Arc<Subscription>>)>,
+    pub filters: SmallMap<FilterKey, (SessionFilter, Option<Arc<Subscription>>)>,
     pub connection: Option<Arc<DisconnectSignal>>,
     /// The connections that wait for the present one to end.
     pub successors: Vec<Waker>,
@@ -120,6 +121,21 @@ pub struct State {
 }
 
 impl State {
+    /// The subscriptions that feed the queue of a session or of a group.
+    pub fn subscriptions_of(&self, queue: &Queue) -> Vec<Arc<Subscription>> {
+        let found = match queue.kind() {
+            QueueKind::Shared { group, pattern } => {
+                let group = self.groups.get(&(Some(group.clone()), pattern.clone()));
+                Vec::from_iter(group.map(|group| &group.subscription))
+            }
+            other => {
+                let entry = other.client().and_then(|client| self.by_client.get(client));
+                entry.into_iter().flat_map(|entry| entry.subscriptions()).collect()
+            }
+        };
+        found.into_iter().filter(|own| own.queue.id() == queue.id()).cloned().collect()
+    }
+
     pub fn subscriptions(&self) -> impl Iterator<Item = Arc<Subscription>> + '_ {
         let entries = self.by_client.values().chain(self.departed.values());
         let of_sessions = entries.flat_map(|entry| entry.subscriptions());
