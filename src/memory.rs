@@ -1,4 +1,4 @@
-//! Returns freed memory to the system. glibc's allocator otherwise keeps all the memory that a
+//! Returns freed memory to the system. RocksDB uses glibc's allocator, which otherwise keeps all the memory that a
 //! burst has used, unless it happens to lie at the end of the heap.
 
 use std::time::Duration;

@@ -38,10 +38,12 @@ pub fn run() -> Outcome {
     println!(
         "| Workload | Busiest single thread | Its share of the CPU time | Lock with the longest waits | Waited, each second | For all locks |\n|---|---|---|---|---|---|"
     );
-    for workload in workloads(&[&WORKLOADS[..7], &[CROWD, DURABLE_CROWD]].concat()) {
+    for workload in workloads(&[&WORKLOADS[..7], &WORKLOADS[8..], &[CROWD, DURABLE_CROWD]].concat())
+    {
         let broker = brokers::martlet(workload)?;
         let (before, start) = (threads_and_locks(&broker)?, Instant::now());
-        measure(&broker, Workload { time: Duration::from_secs(3), ..workload })?;
+        let run = measure(&broker, Workload { time: Duration::from_secs(3), ..workload })?;
+        eprintln!("{}: {:.0} a second, {:.0} ns each", workload.name, run.per_second, run.cpu_ns);
         let (seconds, mut after) = (start.elapsed().as_secs_f64(), threads_and_locks(&broker)?);
         for (times, before) in after.iter_mut().zip(before) {
             times.iter_mut().for_each(|(name, time)| *time -= before.get(name).unwrap_or(&0.0));

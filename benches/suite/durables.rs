@@ -122,7 +122,7 @@ pub fn offline() -> Outcome {
         };
         let status: serde_json::Value =
             serde_json::from_str(&get(router.admin_port, "/api/v1/status?limit=8")?)?;
-        if status["totals"]["queues"] != count + 1 || status["totals"]["depth"] != count / 10 {
+        if status["totals"]["queues"] != count || status["totals"]["depth"] != count / 10 {
             return Err(format!("the router has {}", status["totals"]).into());
         }
         let polls: [&dyn Fn() -> Outcome; 3] = [

@@ -35,6 +35,9 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use outcome::Outcome;
 
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 type Benchmark = fn() -> Outcome;
 
 /// The soak test runs only when it is named.

@@ -6,7 +6,7 @@
 //! ever committed, since nobody knows what a failed sync has left on disk.
 
 use std::collections::VecDeque;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::task::{Poll, Waker};
 use std::time::{Duration, Instant};
 
@@ -14,6 +14,7 @@ use parking_lot::Condvar;
 
 use super::error::StoreError;
 use super::mutation::Mutation;
+use super::ticket::{Ticket, Waiters};
 use super::timings::Timings;
 use crate::contention::{self, CountedMutex};
 use crate::message::Seq;
@@ -26,17 +27,6 @@ const MAX_STAGED_BYTES: usize = 8 * 1024 * 1024;
 const FULL_GROUP_BYTES: usize = 4 * MAX_STAGED_BYTES;
 /// How long an [`Urgency::Lazy`] change waits to share a sync with an urgent one.
 const LINGER: Duration = Duration::from_millis(5);
-
-/// A change's position in the journal. The default ticket is always committed.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Ticket(u64);
-
-impl Ticket {
-    /// The ticket as a number that rises with it, for keeping in an atomic.
-    pub fn position(self) -> u64 {
-        self.0
-    }
-}
 
 /// How soon a change has to be synced.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -76,7 +66,6 @@ struct State {
     last: Ticket,
     closed: bool,
     failure: Option<StoreError>,
-    waiting: Vec<(Ticket, Waker)>,
     /// How many [`Atomic`] sections are open. The last group is neither taken nor ended meanwhile.
     open_sections: usize,
     /// A section has kept the last group from being taken.
@@ -103,9 +92,14 @@ pub struct Journal {
     state: CountedMutex<State>,
     /// Wakes the thread that waits in [`Self::next_group`].
     work: Condvar,
+    waiters: Waiters,
     next_seq: AtomicU64,
     /// The highest ticket that is committed.
     committed: AtomicU64,
+    /// Set under the lock while publishers must wait, so that they need no lock otherwise.
+    is_crowded: AtomicBool,
+    /// The last ticket that was given to an urgent change.
+    last_urgent: AtomicU64,
     /// From the staging of a change that stores messages until its commit.
     pub publication_times: Timings,
     /// Each synced write of a store that is not replicated.
@@ -117,8 +111,11 @@ impl Journal {
         Self {
             state: CountedMutex::new(State::default(), &contention::JOURNAL),
             work: Condvar::new(),
+            waiters: Waiters::default(),
             next_seq: next_seq.0.into(),
             committed: 0.into(),
+            is_crowded: false.into(),
+            last_urgent: 0.into(),
             publication_times: Timings::default(),
             sync_times: Timings::default(),
         }
@@ -188,9 +185,15 @@ impl Journal {
         }
         group.callbacks.extend(callback.map(|callback| (first_seq, callback)));
         group.last = ticket;
+        if group.bytes >= MAX_STAGED_BYTES {
+            self.is_crowded.store(true, Ordering::Relaxed);
+        }
         let became_urgent =
             urgency == Urgency::Immediate && !std::mem::replace(&mut group.is_urgent, true);
         drop(state);
+        if became_urgent {
+            self.last_urgent.fetch_max(ticket.0, Ordering::Relaxed);
+        }
         if first_in_group || became_urgent {
             self.work.notify_one();
         }
@@ -222,15 +225,7 @@ impl Journal {
         if self.is_committed(ticket) {
             return Poll::Ready(Ok(()));
         }
-        let mut state = self.state.lock();
-        if self.is_committed(ticket) {
-            Poll::Ready(Ok(()))
-        } else if let Some(failure) = &state.failure {
-            Poll::Ready(Err(failure.clone()))
-        } else {
-            state.wait_for(ticket, waker);
-            Poll::Pending
-        }
+        self.waiters.wait_for(ticket, waker, || self.is_committed(ticket))
     }
 
     pub async fn committed(&self, ticket: Ticket) -> Result<(), StoreError> {
@@ -239,12 +234,16 @@ impl Journal {
 
     /// Ready while little enough is staged for a publisher to add more.
     pub fn poll_room(&self, waker: &Waker) -> Poll<()> {
-        let mut state = self.state.lock();
-        if state.staged.iter().all(|group| group.bytes < MAX_STAGED_BYTES) {
+        if !self.is_crowded.load(Ordering::Relaxed) {
             return Poll::Ready(());
         }
-        state.wait_for(Ticket::default(), waker);
-        Poll::Pending
+        let state = self.state.lock();
+        if state.staged.iter().all(|group| group.bytes < MAX_STAGED_BYTES) {
+            self.is_crowded.store(false, Ordering::Relaxed);
+            return Poll::Ready(());
+        }
+        // Any commit wakes it, and so does the taking of a large group.
+        self.waiters.wait_for(Ticket::default(), waker, || false).map(drop)
     }
 
     /// Resolves when a commit has failed, or the journal is closed.
@@ -269,9 +268,15 @@ impl Journal {
         let mut group = state.staged.pop_front()?;
         group.next_seq = self.take_seqs(0);
         if group.bytes >= MAX_STAGED_BYTES {
-            self.wake_committed(state);
+            drop(state);
+            self.waiters.wake_through(Ticket(self.committed.load(Ordering::Acquire)));
         }
         Some(group)
+    }
+
+    /// Whether an urgent change has been staged and is not committed. It takes no lock.
+    pub(super) fn has_urgent_change(&self) -> bool {
+        !self.is_committed(Ticket(self.last_urgent.load(Ordering::Relaxed)))
     }
 
     /// Blocks until there is a group to commit. It returns `None` once the journal is closed and
@@ -294,31 +299,23 @@ impl Journal {
             Ok(()) => {
                 group.callbacks.into_iter().for_each(|(seq, callback)| callback(seq));
                 self.committed.store(group.last.0, Ordering::Release);
-                self.wake_committed(self.state.lock());
+                self.waiters.wake_through(group.last);
                 self.publication_times.end(&group.publications);
             }
             Err(error) => self.fail(error),
         }
     }
 
-    fn wake_committed(&self, mut state: parking_lot::MutexGuard<'_, State>) {
-        let due: Vec<_> =
-            state.waiting.extract_if(.., |(ticket, _)| self.is_committed(*ticket)).collect();
-        drop(state);
-        due.into_iter().for_each(|(_, waker)| waker.wake());
-    }
-
     /// Fails every change that is not committed yet, and all later ones.
     pub fn fail(&self, error: StoreError) {
         let mut state = self.state.lock();
-        state.failure.get_or_insert(error);
+        let error = state.failure.get_or_insert(error).clone();
         state.closed = true;
-        let (waiting, staged) =
-            (std::mem::take(&mut state.waiting), std::mem::take(&mut state.staged));
+        let staged = std::mem::take(&mut state.staged);
         drop(state);
         drop(staged);
         self.work.notify_one();
-        waiting.into_iter().for_each(|(_, waker)| waker.wake());
+        self.waiters.fail(error);
     }
 
     /// Stops taking changes. Those that are already staged can still be committed.
@@ -336,14 +333,5 @@ impl State {
         let must_wait = self.open_sections > 0 && is_open;
         self.is_overdue |= must_wait;
         must_wait
-    }
-
-    fn wait_for(&mut self, ticket: Ticket, waker: &Waker) {
-        // A task polls again whenever anything wakes it, so it has often registered for this ticket
-        // a moment ago.
-        let mut recent = self.waiting.iter().rev().take(8);
-        if !recent.any(|(awaited, known)| *awaited == ticket && known.will_wake(waker)) {
-            self.waiting.push((ticket, waker.clone()));
-        }
     }
 }

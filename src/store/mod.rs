@@ -17,7 +17,7 @@
 //! | Module | Job |
 //! |---|---|
 //! | `mutation`, `ids` | The changes that can be made |
-//! | `journal` | Orders changes, groups them, and gives out tickets |
+//! | `journal`, `ticket` | Orders changes, groups them, and gives out tickets |
 //! | `writer`, or `encoding` | Commits each group on a thread, or encodes it for Raft to replicate |
 //! | `apply`, `table` | Turn a group into one atomic write |
 //! | `key`, `record`, `scheduled` | The format of keys and values |
@@ -43,6 +43,7 @@ mod scheduled;
 mod table;
 #[cfg(test)]
 mod tests;
+mod ticket;
 mod timings;
 mod write_buffer;
 mod writer;
@@ -57,13 +58,14 @@ pub use encoding::writes_of;
 pub use engine::{Engine, Write};
 pub use error::StoreError;
 pub use ids::{EntryId, Incarnation, QueueId};
-pub use journal::{Group, Journal, Ticket, Urgency};
+pub use journal::{Group, Journal, Urgency};
 pub use key::{Key, Space};
 pub use memory::MemoryEngine;
 pub use mutation::{Append, Mutation, Settle, Share};
 pub use record::Backlog;
 pub use rocks::{RocksEngine, RocksOptions, STORE_FILES, max_open_tables};
 pub use scheduled::{BadScheduledId, ScheduledId, ScheduledTotal};
+pub use ticket::Ticket;
 pub use timings::Timings;
 pub(crate) use write_buffer::WriteBuffer;
 pub use writer::Writer;

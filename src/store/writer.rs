@@ -4,11 +4,34 @@
 use std::sync::Arc;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread::{self, JoinHandle};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::{Store, StoreError};
 
 const MAINTENANCE_INTERVAL: Duration = Duration::from_secs(1);
+/// A larger group has come from several senders, or from one that does not wait.
+const MAX_LONE_MUTATIONS: usize = 4;
+/// A sender on the same network that waits for each acknowledgement sends again within this time.
+const SPIN_TIME: Duration = Duration::from_micros(100);
+
+/// Commits until the journal is closed. Waking this thread takes about as long as a fast disk's sync. So
+/// while groups follow each other closely, it waits for the next one without going to sleep.
+fn commit_groups(store: &Store) {
+    let mut idle_since = Instant::now();
+    while let Some(group) = store.journal.next_group() {
+        let follows_closely = idle_since.elapsed() < 2 * SPIN_TIME;
+        let is_lone = group.mutations.len() <= MAX_LONE_MUTATIONS;
+        store.commit(group);
+        idle_since = Instant::now();
+        while follows_closely
+            && is_lone
+            && !store.journal.has_urgent_change()
+            && idle_since.elapsed() < SPIN_TIME
+        {
+            thread::yield_now();
+        }
+    }
+}
 
 /// Owns the threads. Dropping it stops them.
 pub struct Writer {
@@ -25,9 +48,7 @@ impl Writer {
         writer.committer =
             Some(thread::Builder::new().name("journal".into()).spawn(move || {
                 let _span = span.enter();
-                while let Some(group) = shared.journal.next_group() {
-                    shared.commit(group);
-                }
+                commit_groups(&shared);
             })?);
         let (shared, span) = (store.clone(), tracing::Span::current());
         let (stop, stopped) = mpsc::channel();
