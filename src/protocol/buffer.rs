@@ -78,14 +78,21 @@ impl SendBuffer {
         }
     }
 
-    pub fn note_sent(&mut self, bytes: usize) {
-        match self.bodies.front_mut() {
-            Some((offset, body)) if *offset == self.sent => {
-                body.advance(bytes);
-                self.bodies.pop_front_if(|(_, body)| body.is_empty());
-            }
-            _ => self.sent += bytes,
+    /// The unsent bytes in order, up to the end of the last shared body.
+    pub fn pieces_with_bodies(&self) -> impl Iterator<Item = &[u8]> {
+        let starts = [self.sent].into_iter().chain(self.bodies.iter().map(|(offset, _)| *offset));
+        starts.zip(&self.bodies).flat_map(|(start, (end, body))| [&self.bytes[start..*end], body])
+    }
+
+    pub fn note_sent(&mut self, mut bytes: usize) {
+        while let Some((offset, body)) = self.bodies.front_mut().filter(|_| bytes > 0) {
+            let copied = bytes.min(*offset - self.sent);
+            let shared = (bytes - copied).min(body.len());
+            body.advance(shared);
+            (self.sent, bytes) = (self.sent + copied, bytes - copied - shared);
+            self.bodies.pop_front_if(|(_, body)| body.is_empty());
         }
+        self.sent += bytes;
         if self.sent >= self.bytes.len() - self.sent {
             self.bodies.iter_mut().for_each(|body| body.0 -= self.sent);
             self.bytes.drain(..std::mem::take(&mut self.sent));
@@ -125,9 +132,13 @@ mod tests {
             let (mut buffer, mut written, mut sent) = (SendBuffer::default(), Vec::new(), Vec::new());
             for (kind, bytes) in steps {
                 if kind == 0 {
-                    let count = buffer.unsent().len().min(bytes.len());
-                    sent.extend_from_slice(&buffer.unsent()[..count]);
-                    buffer.note_sent(count);
+                    let mut ready = Vec::from_iter(buffer.pieces_with_bodies().flatten().copied());
+                    if ready.is_empty() || bytes[0] % 2 == 0 {
+                        ready = buffer.unsent().into();
+                    }
+                    ready.truncate(3 * bytes.len());
+                    buffer.note_sent(ready.len());
+                    sent.extend(ready);
                     continue;
                 }
                 let mark = buffer.mark();

@@ -1,6 +1,7 @@
 //! The trait that a protocol's connection implements, and the loop that runs it on a socket.
 
 use std::future::poll_fn;
+use std::io::IoSlice;
 use std::net::SocketAddr;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
@@ -35,7 +36,12 @@ pub trait StateMachine: Send {
     /// The bytes that may be sent now.
     fn unsent(&self) -> &[u8];
 
-    /// The first `bytes` of [`Self::unsent`] have been sent.
+    /// If the bytes that may be sent lie in several pieces, the first of those pieces. Otherwise none.
+    fn unsent_pieces(&self) -> Vec<IoSlice<'_>> {
+        Vec::new()
+    }
+
+    /// The first `bytes` of [`Self::unsent`] or of [`Self::unsent_pieces`] have been sent.
     fn note_sent(&mut self, bytes: usize, now: Uptime);
 
     /// When `advance` must be called if nothing else happens.
@@ -104,7 +110,8 @@ async fn exchange(
             busy |= connection.advance(now, context.waker());
             // After a failed write the output is discarded, but the client's input is still read.
             let sent = if can_send {
-                transport.poll_send(context, connection.unsent())
+                transport
+                    .poll_send_pieces(context, connection.unsent(), || connection.unsent_pieces())
             } else {
                 Poll::Ready(Ok(connection.unsent().len()))
             };

@@ -1,7 +1,7 @@
 //! The streams that a connection's bytes travel on: plain TCP, and boxed streams such as TLS. MQTT
 //! adds WebSocket.
 
-use std::io;
+use std::io::{self, IoSlice};
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
@@ -12,7 +12,7 @@ use crate::transport::listen::Io;
 
 const MIN_READ_BYTES: usize = 512;
 /// More would no longer be in the processor's cache when it is decoded.
-const MAX_READ_BYTES: usize = 128 << 10;
+const MAX_READ_BYTES: usize = 256 << 10;
 
 /// A stream of bytes to and from one client.
 pub trait Transport: Send {
@@ -27,6 +27,16 @@ pub trait Transport: Send {
     /// Returns how many bytes were taken. With no bytes, it only flushes those that were taken
     /// before.
     fn poll_send(&mut self, context: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>>;
+
+    /// As [`Self::poll_send`]. A transport that can gather pieces sends those instead, if there are any.
+    fn poll_send_pieces<'a>(
+        &mut self,
+        context: &mut Context<'_>,
+        bytes: &[u8],
+        _pieces: impl FnOnce() -> Vec<IoSlice<'a>>,
+    ) -> Poll<io::Result<usize>> {
+        self.poll_send(context, bytes)
+    }
 
     /// Closes the sending direction.
     fn poll_finish(&mut self, context: &mut Context<'_>) -> Poll<io::Result<()>>;
@@ -84,6 +94,18 @@ impl Transport for TcpStream {
             Poll::Ready(Ok(0))
         } else {
             Pin::new(self).poll_write(context, bytes)
+        }
+    }
+
+    fn poll_send_pieces<'a>(
+        &mut self,
+        context: &mut Context<'_>,
+        bytes: &[u8],
+        pieces: impl FnOnce() -> Vec<IoSlice<'a>>,
+    ) -> Poll<io::Result<usize>> {
+        match &pieces()[..] {
+            [] => self.poll_send(context, bytes),
+            pieces => Pin::new(self).poll_write_vectored(context, pieces),
         }
     }
 

@@ -247,3 +247,49 @@ proptest! {
         }
     }
 }
+
+fn equalities() -> impl Strategy<Value = String> {
+    let term = "(a|b|JMSPriority|JMSCorrelationID) (=|=|=|<>) (1|2|7|1\\.0|0|-0\\.0|2\\.5|'1'|'x'|TRUE|b)\
+                |(1|'x') = a|(a|JMSCorrelationID) (IN|NOT IN) \\('x', '1'\\)|a IS NULL";
+    term.prop_recursive(2, 6, 2, |inner| {
+        (inner.clone(), "AND|OR|AND NOT", inner)
+            .prop_map(|(left, word, right)| format!("({left}) {word} ({right})"))
+    })
+}
+
+proptest! {
+    #![proptest_config(seeded(500))]
+    #[test]
+    fn the_index_finds_every_selector_that_selects(
+        texts in proptest::collection::vec(equalities(), 1..12), a in 0..9usize, b in 0..9usize, id in "x|1|y",
+    ) {
+        let values = [
+            Value::Int(1), Value::Float(1.0), Value::Int(0), Value::Float(-0.0), Value::Float(2.5),
+            Value::Text("1"), Value::Text("x"), Value::Bool(true), Value::Null,
+        ];
+        let fields = [Field::Property("a", values[a]), Field::Property("b", values[b]), Field::CorrelationId(id.as_bytes())];
+        let topic = TopicBuf::dotted("t").unwrap();
+        let draft = MessageDraft::new(topic.as_topic(), Class::from_code(15).unwrap(), b"");
+        let batch = Batch::from(&MessageDraft { fields: &fields, ..draft });
+        let mut index = SelectorIndex::default();
+        for (number, selector) in (0..).zip(texts.iter().flat_map(|text| Selector::parse(text)).flatten()) {
+            if index.insert([&selector].into_iter(), number) && selector.selects(&batch.get(0)) {
+                prop_assert!(index.candidates(&batch.get(0)).any(|found| found == number), "{}", selector.text());
+            }
+        }
+    }
+}
+
+#[test]
+fn among_many_equalities_only_the_equal_one_is_a_candidate() {
+    let mut index = SelectorIndex::default();
+    for number in 0..1000 {
+        let selector = Selector::parse(&format!("size > 3 AND id = {number}")).unwrap();
+        assert!(index.insert(selector.iter(), number));
+    }
+    assert!(!index.insert(Selector::parse("id = 1 OR size > 3").unwrap().iter(), 1000));
+    let (topic, fields) = (TopicBuf::dotted("t").unwrap(), [Field::Property("id", Value::Int(17))]);
+    let draft = MessageDraft::new(topic.as_topic(), Class::from_code(15).unwrap(), b"");
+    let batch = Batch::from(&MessageDraft { fields: &fields, ..draft });
+    assert!(index.candidates(&batch.get(0)).eq([17]));
+}

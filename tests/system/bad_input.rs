@@ -7,7 +7,7 @@ use std::process::Command;
 use std::time::Duration;
 
 use martlet::client::Message;
-use martlet::store::{Engine, Key, RocksEngine, RocksOptions, Space, Write};
+use martlet::store::{Engine, Key, RocksEngine, RocksOptions, Space};
 
 use crate::harness::*;
 
@@ -35,7 +35,7 @@ fn a_damaged_store_is_reported_and_left_as_it_is() {
     // This process writes the last commit, since a router would soon have it in its database too.
     let options = RocksOptions { sync: true, min_free_bytes: 0, may_accept_loss: false };
     let engine = RocksEngine::open(&node.store(), options).unwrap();
-    let record = Write::new(Key::new(Space::Staged), Some(vec![1; 1 << 20].into()));
+    let record = martlet::store::Write::new(Key::new(Space::Staged), Some(vec![1; 1 << 20].into()));
     engine.write(vec![record]).unwrap();
     drop(engine);
     let log = node.store().join("rocksdb/commit-log-0");

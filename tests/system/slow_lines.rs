@@ -132,3 +132,36 @@ fn a_client_leaves_a_line_that_has_gone_silent() {
     upload.finish().success();
     assert_eq!(node.depth("c$t"), 1);
 }
+
+#[test]
+fn a_compressed_link_carries_text_in_a_fraction_of_its_size_and_loses_nothing_when_it_is_cut() {
+    let b = Node::new("b").with_durables(&["t"]).started();
+    let line = Line::to_router(&b, Shape::kbit(2000).delayed_ms(20));
+    let mut a = line.dialled_by(Node::new("a"));
+    a.connectors[0] = a.connectors[0].replace("/>", " use-compression='true'/>");
+    a.start();
+    a.traces("t", "b", "forwarded");
+    let sale = |number| {
+        format!("{{\"receipt\":{number},\"shop\":\"north\",\"currency\":\"EUR\",\"paid\":true}}\n")
+    };
+    let sales = String::from_iter((0..60_000).map(sale));
+    let publisher = a.spawn(&["pub", "t"], &sales);
+    eventually("the sales were crossing", || line.carried_bytes()[0] > 30_000);
+    line.hang_up();
+    publisher.finish().success();
+    assert!(b.read("t", 60_000) == sales);
+    assert!(line.carried_bytes()[0] < sales.len() as u64 / 3, "{:?}", line.carried_bytes());
+}
+
+#[test]
+fn a_lane_that_fills_a_long_fast_line_loses_nothing_when_its_destination_is_killed() {
+    let (a, line, mut b) = linked_by(Shape::kbit(4_000_000).delayed_ms(75));
+    a.traces("bulk", "b", "forwarded");
+    let lines = String::from_iter((0..6000).map(|number| format!("{number:9999}\n")));
+    let publisher = a.spawn(&["pub", "bulk"], &lines);
+    eventually("half had crossed", || line.carried_bytes()[0] > 30_000_000);
+    b.kill();
+    b.start();
+    publisher.finish().success();
+    assert!(b.read("bulk", 6000) == lines);
+}

@@ -1,5 +1,6 @@
 //! One connection, from its CONNECT to its last byte: its states, its timeouts, and how it closes.
 
+use std::io::IoSlice;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::task::{Poll, Waker};
@@ -26,6 +27,7 @@ pub(super) const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(1);
 /// How long a client that must give up its session is still read, while its packets keep arriving.
 const EVICTION_GRACE: Duration = Duration::from_millis(100);
+const MAX_PIECES: usize = 32;
 
 enum State {
     Handshake(Box<Handshake>),
@@ -258,6 +260,10 @@ impl StateMachine for Connection {
 
     fn unsent(&self) -> &[u8] {
         self.output.ready.unsent()
+    }
+
+    fn unsent_pieces(&self) -> Vec<IoSlice<'_>> {
+        self.output.ready.pieces_with_bodies().take(MAX_PIECES).map(IoSlice::new).collect()
     }
 
     fn note_sent(&mut self, bytes: usize, now: Uptime) {

@@ -12,13 +12,16 @@ use super::packet_ids::{IdState, PacketIds};
 use crate::broker::client::{
     Closed, Consumer, Delivery, DropReason, RecordChange, SessionFilter, Tag,
 };
-use crate::message::{Field, Message, Millis};
-use crate::protocol::buffer::{MAX_COPIED_BYTES, SendBuffer};
+use crate::message::{Field, Message, Millis, Tally};
+use crate::protocol::buffer::SendBuffer;
+use crate::protocol::limits::OUTPUT_BYTES;
 
 /// The key of the source that is the session's own queue.
 pub const SESSION_QUEUE: u32 = 0;
 /// The most topic aliases that the router sets on one connection.
 const MAX_ALIASES: u16 = 64;
+/// A larger payload is sent from the broker's own copy.
+const MAX_COPIED_BYTES: usize = 32 << 10;
 
 /// What the client has said in its CONNECT that it can take.
 #[derive(Clone, Copy)]
@@ -112,7 +115,10 @@ impl Sender {
         out: &mut SendBuffer,
     ) {
         let redelivered = delivery.redeliveries > 0;
-        out.bytes.reserve((delivery.tally().bytes as usize).min(MAX_COPIED_BYTES));
+        let Tally { count, bytes } = delivery.tally();
+        if bytes <= count * MAX_COPIED_BYTES as u64 {
+            out.bytes.reserve((bytes as usize).min(OUTPUT_BYTES));
+        }
         for (skipped, header_group) in delivery.header_groups() {
             let mut template =
                 self.template(&header_group.first, redelivered, source.group.as_deref(), now);

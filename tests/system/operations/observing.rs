@@ -170,3 +170,29 @@ fn bash_completes_a_command() {
         "backup\n"
     );
 }
+
+#[test]
+fn a_short_status_finds_the_deepest_and_the_full_among_queues_that_have_long_been_idle() {
+    let plain = String::from_iter((0..40).map(|number| format!("<queue name='q{number}'/>")));
+    let queues = format!("<queues>{plain}<queue name='small' max-messages='2'/></queues>");
+    let node = Node::new("r").with_swiftlet("queuemanager", "", &queues).started();
+    for (queue, count) in [("q31", 9), ("q17", 5), ("q3", 1), ("small", 2)] {
+        node.put(queue, &numbered_lines(0..count)).success();
+    }
+    let status = || {
+        serde_json::from_str::<Value>(&request(&node, "/api/v1/status?limit=3", None).1).unwrap()
+    };
+    let idle_from = status()["uptime_seconds"].as_u64().unwrap() + 4;
+    eventually("the queues were idle", || {
+        let status = status();
+        let names =
+            Vec::from_iter(status["queues"].as_array().unwrap().iter().map(|queue| &queue["name"]));
+        assert_eq!(json!([names, status["totals"]["depth"]]), json!([["small", "q31", "q17"], 17]));
+        assert!(status["warnings"].to_string().contains("small"), "{status}");
+        status["uptime_seconds"].as_u64() >= Some(idle_from)
+    });
+    node.get("small", 2);
+    eventually("the status followed", || {
+        status()["totals"]["depth"] == 15 && status()["warnings"] == json!([])
+    });
+}

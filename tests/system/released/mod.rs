@@ -1,6 +1,6 @@
 //! Stores as each released format wrote them, which every later version must open whole.
 //!
-//! An archive is never written again. A new format gets one of its own, from
+//! An archive is never written again. A new format gets one of its own, from a new entry in `ARCHIVES` and
 //! `cargo test --test system -- --ignored released`.
 
 use std::fs::{self, File};
@@ -22,8 +22,11 @@ DEFINE SUB(OWN) TOPICSTR('orders/NAME') DEST(ORDERS)";
 const POLICIES: &str = "ima/v1/configuration";
 const CENTURY: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
 
-fn archive(format: u32) -> std::path::PathBuf {
-    repository(&format!("tests/system/released/format-{format}.tar"))
+/// Each format, and what sets an archive apart from an earlier one of the same format.
+const ARCHIVES: [(u32, &str); 2] = [(1, ""), (1, "-commit-log")];
+
+fn archive((format, variant): (u32, &str)) -> std::path::PathBuf {
+    repository(&format!("tests/system/released/format-{format}{variant}.tar"))
 }
 
 /// A single router and a replicated one, which are linked and not started.
@@ -117,7 +120,8 @@ async fn write_the_archive() {
     }
     // Each runs again alone and is killed, so that it leaves tables and a log, and a lane that waits.
     nodes.iter_mut().for_each(Node::kill);
-    let mut tar = tar::Builder::new(File::create_new(archive(FORMAT)).unwrap());
+    let mut tar =
+        tar::Builder::new(File::create_new(archive(ARCHIVES[ARCHIVES.len() - 1])).unwrap());
     tar.mode(tar::HeaderMode::Deterministic);
     for (node, other) in nodes.iter_mut().zip(["replicated", "single"]) {
         start(node);
@@ -189,7 +193,8 @@ async fn check(node: &Node) {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn the_stores_of_every_released_format_open_whole() {
-    for format in 1..=FORMAT {
+    assert!((1..=FORMAT).all(|format| ARCHIVES.contains(&(format, ""))));
+    for format in ARCHIVES {
         let mut nodes = routers();
         for node in &mut nodes {
             tar::Archive::new(File::open(archive(format)).unwrap())
