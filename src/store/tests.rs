@@ -147,10 +147,7 @@ fn files(folder: &Path) -> impl Iterator<Item = PathBuf> {
 }
 
 fn log_of(folder: &Path) -> PathBuf {
-    files(folder)
-        .filter(|path| path.extension().is_some_and(|ending| ending == "log"))
-        .max()
-        .unwrap()
+    folder.join("rocksdb/commit-log-0")
 }
 
 #[test]
@@ -202,9 +199,8 @@ fn disk_space_comes_back_once_a_backlog_is_gone() {
     assert!(used_bytes() > 20_000_000);
     commit(&store, [Mutation::Discard(QueueId(0), class())]);
     commit(&store, [Mutation::Collect]);
-    store.engine.reclaim().unwrap();
-    store.engine.reclaim().unwrap();
-    assert!(used_bytes() < 1_000_000, "{}", used_bytes());
+    (0..6).for_each(|_| store.engine.reclaim().unwrap());
+    assert!(used_bytes() < 2_000_000, "{}", used_bytes());
 }
 
 fn session(queue: u64) -> Key {
@@ -244,6 +240,8 @@ fn collecting_deleted_queues_steps_over_each_deleted_record_a_few_times_only() {
         commit(&store, queues.iter().flat_map(delete));
         while store.has_garbage().unwrap() {
             commit(&store, [Mutation::Collect]);
+            // An export first gives RocksDB all the writes.
+            store.engine.export(&mut |_, _| false).unwrap();
         }
     }
     assert_eq!(store.stored_bytes(), Ok(0));

@@ -133,9 +133,7 @@ impl WriteBuffer {
             if buffered.is_empty() {
                 return Some(stored.into_iter().map(Ok).collect());
             }
-            let stored_bytes = stored.iter().map(|(key, value)| key.0.len() + value.len());
-            let is_cut_short = stored.len() >= limit || stored_bytes.sum::<usize>() >= max_bytes;
-            if let Some((last, _)) = stored.last().filter(|_| is_cut_short) {
+            if let Some((last, _)) = stored.last() {
                 until = last.clone().successor();
                 buffered.split_off(&until);
             }

@@ -94,13 +94,18 @@ impl QueueReport {
         let own_targets = active
             .iter()
             .filter_map(|row| row.queue.delivery()?.attributes.dead_letter_queue.clone());
-        let targets = own_targets
-            .chain(idle.dead_letter_queues.into_keys())
-            .chain([DEAD_LETTER_QUEUE.into()]);
-        let dead_letters = BTreeSet::from_iter(targets).into_iter().filter_map(|name| {
-            let depth = named_queues.get(&name).ok()?.0.stats().depth();
-            (depth > 0).then_some((name, depth))
-        });
+        let mut targets =
+            BTreeSet::from_iter(own_targets.chain(idle.dead_letter_queues.into_keys()));
+        // Asking for that one by its name would create it. It is never idle.
+        targets.remove(DEAD_LETTER_QUEUE);
+        let default = active
+            .iter()
+            .map(|row| &row.queue)
+            .find(|queue| *queue.kind() == QueueKind::DeadLetters);
+        let targets = targets.iter().filter_map(|name| Some(named_queues.get(name).ok()?.0));
+        let dead_letters =
+            targets.chain(default.cloned()).map(|queue| (queue.name(), queue.stats().depth()));
+        let dead_letters = dead_letters.filter(|(_, depth)| *depth > 0);
         let is_full = |row: &&Row| row.fullness == Fullness::Full;
         let visited = || active.iter().chain(&notable);
         Self {
