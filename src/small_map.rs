@@ -5,17 +5,12 @@ use std::borrow::Borrow;
 use std::collections::BTreeMap;
 
 /// Its methods are those of `BTreeMap`.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub enum SmallMap<K, V> {
+    #[default]
     Empty,
     One(K, V),
     Many(BTreeMap<K, V>),
-}
-
-impl<K, V> Default for SmallMap<K, V> {
-    fn default() -> Self {
-        Self::Empty
-    }
 }
 
 impl<K: Ord, V> SmallMap<K, V> {

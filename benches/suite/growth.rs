@@ -3,12 +3,14 @@
 use std::time::Duration;
 
 use futures_util::future::try_join_all;
+use rustix::process::{Resource, getrlimit};
 use tokio::runtime::Runtime;
 
 use crate::brokers::{self, Broker};
 use crate::figures::{RUNS, median};
 use crate::outcome::Outcome;
 use crate::peers::{Runs, STREAM};
+use crate::process::{get, wait_until};
 use crate::wire::{ClientSpec, Connection, Protocol, Role};
 
 const CLIENTS: usize = 10_000;
@@ -39,6 +41,11 @@ fn storm(runtime: &Runtime, count: usize) -> Outcome<f64> {
         let before = broker.cpu()?;
         for _ in 0..repeats {
             clients.clear();
+            // Otherwise the old connections and the new could together use up the descriptors.
+            wait_until("the clients had left", || {
+                std::thread::sleep(Duration::from_millis(100));
+                Ok(get(broker.admin_ports[0], "/api/v1/summary")?.contains("\"clients\":0,"))
+            })?;
             clients = connect(runtime, &broker, count, Role::Subscriber, 1)?;
         }
         Ok((broker.cpu()? - before).as_secs_f64() / repeats as f64)
@@ -60,7 +67,11 @@ pub fn run() -> Outcome {
             (broker.processes[0].memory_mib("VmRSS")? - before_mib) * 1024.0 / CLIENTS as f64;
         println!("| 10,000 idle MQTT connections, with {what} | {each_kib:.1} KiB each |");
     }
-    for (count, shown) in [(1000, "1,000"), (19_000, "19,000")] {
+    // A router keeps some descriptors back from its clients.
+    let most =
+        getrlimit(Resource::Nofile).current.map_or(usize::MAX, |limit| limit as usize - 3000);
+    for count in [1000, most.min(19_000)] {
+        let shown = format!("{},{:03}", count / 1000, count % 1000);
         let seconds = storm(&runtime, count)?;
         let each = 1e6 * seconds / count as f64;
         println!(

@@ -80,11 +80,15 @@ fn main() -> Outcome {
     {
         return Err(format!("there is no benchmark {unknown}").into());
     }
+    let mut failed = Vec::new();
     for (name, benchmark) in BENCHMARKS.into_iter().filter(|(name, _)| {
         (wanted.is_empty() && *name != SOAK) || wanted.iter().any(|argument| argument == name)
     }) {
         println!("\n## {name}\n");
-        benchmark()?;
+        if let Err(error) = benchmark() {
+            eprintln!("{name} has failed: {error}");
+            failed.push(name);
+        }
     }
-    Ok(())
+    if failed.is_empty() { Ok(()) } else { Err(format!("these have failed: {failed:?}").into()) }
 }

@@ -1,5 +1,6 @@
 //! A hub and its shops, as `martlet init` configures them, with TLS and logins. Each router has a
-//! loopback address of its own, and the shops share some processes.
+//! loopback address of its own, and the shops share some processes. Those give way to the hub, which
+//! would have a machine to itself.
 
 use std::path::Path;
 use std::process::Command;
@@ -13,7 +14,7 @@ use crate::process::{BINARY, Process, scratch, wait_until};
 
 const SHOPS_PER_PROCESS: usize = 25;
 /// Longer than the routers take to slow their repeated frames down.
-const SETTLING_TIME: Duration = Duration::from_secs(20);
+const SETTLING_TIME: Duration = Duration::from_secs(35);
 const IDLE_TIME: Duration = Duration::from_secs(10);
 
 fn host(number: usize) -> String {
@@ -30,9 +31,9 @@ fn reachable_from(folder: &Path, number: usize) -> Outcome<usize> {
     Ok(routers.iter().filter(|router| router["route"].is_array()).count())
 }
 
-fn run_routers(folder: &Path, names: &[String]) -> Outcome<Process> {
+fn run_routers(folder: &Path, names: &[String], niceness: &str) -> Outcome<Process> {
     let files = names.iter().map(|name| folder.join(name).join("routerconfig.xml"));
-    Process::spawn(Command::new(BINARY).arg("run").args(files))
+    Process::spawn(Command::new("nice").args(["-n", niceness, BINARY, "run"]).args(files))
 }
 
 fn measure(shops: usize, is_isolated: bool) -> Outcome<(f64, f64)> {
@@ -61,17 +62,18 @@ fn measure(shops: usize, is_isolated: bool) -> Outcome<(f64, f64)> {
                 }))
         })
     };
-    let mut hub = run_routers(&folder, &["hub".into()])?;
+    let mut hub = run_routers(&folder, &["hub".into()], "0")?;
     let _shops: Vec<Process> = names
         .chunks(SHOPS_PER_PROCESS)
-        .map(|names| run_routers(&folder, names))
+        .map(|names| run_routers(&folder, names, "19"))
         .collect::<Outcome<_>>()?;
-    converge()?;
+    // A thousand stores take a while to create.
+    converge().or_else(|_| converge())?;
     let restart = |_| {
         std::thread::sleep(Duration::from_secs(2));
         hub.kill();
         let killed = Instant::now();
-        hub = run_routers(&folder, &["hub".into()])?;
+        hub = run_routers(&folder, &["hub".into()], "0")?;
         converge()?;
         Ok(killed.elapsed().as_secs_f64())
     };

@@ -113,7 +113,7 @@ impl Database {
         if !create {
             recovery::mark_garbled_headers(&path)?;
         }
-        let opened = DB::open_cf_descriptors(&database_options(mode), &path, families()?);
+        let opened = DB::open_cf_descriptors(&database_options(mode)?, &path, families()?);
         let db = match (opened.map_err(StoreError::from), marks) {
             (Err(StoreError::Damaged(fault)), Some(marks)) => {
                 let db = recovery::open_torn(&path, marks, last_synced)?;

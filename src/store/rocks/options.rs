@@ -72,9 +72,10 @@ pub fn max_open_tables() -> u64 {
     (limit.unwrap_or(u64::MAX) / 8).clamp(64, 512)
 }
 
-pub fn database_options(mode: OpenMode) -> Options {
+pub fn database_options(mode: OpenMode) -> Result<Options, StoreError> {
     let create = mode == OpenMode::Create;
-    let mut options = Options::default();
+    // RocksDB would reserve 40 MiB for its log and its manifest, however little the store holds.
+    let mut options = Options::default().get_options_from_string("allow_fallocate=false")?;
     options.create_if_missing(create);
     options.create_missing_column_families(create);
     // The default mode stops quietly at the first damaged record and drops all that follows.
@@ -85,5 +86,5 @@ pub fn database_options(mode: OpenMode) -> Options {
     options.set_max_open_files(max_open_tables() as i32);
     options.set_keep_log_file_num(3);
     options.set_max_log_file_size(4 * MIB);
-    options
+    Ok(options)
 }

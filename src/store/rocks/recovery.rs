@@ -97,7 +97,7 @@ pub fn open_torn(
 }
 
 fn open_up_to_first_fault(database: &Path, last_synced: u64) -> Result<Option<DB>, StoreError> {
-    let mut options = database_options(OpenMode::Existing);
+    let mut options = database_options(OpenMode::Existing)?;
     options.set_wal_recovery_mode(DBRecoveryMode::PointInTime);
     // Opening the database for writing deletes its log, so a read-only trial comes first.
     let trial = DB::open_cf_descriptors_read_only(&options, database, families()?, false);

@@ -209,3 +209,16 @@ fn the_log_stays_bounded_under_load_and_shrinks_when_that_ends() {
     drop(engine);
     assert_eq!(store.count(), Ok(1));
 }
+
+#[test]
+fn a_store_that_holds_little_takes_little_disk() {
+    use std::os::unix::fs::MetadataExt;
+
+    let store = CrashedStore::new(&[], 0);
+    let engine = store.open().unwrap();
+    engine.write(put(1)).unwrap();
+    engine.maintain(0).unwrap();
+    let files = fs::read_dir(store.0.path().join(DATABASE)).unwrap();
+    let blocks: u64 = files.map(|file| file.unwrap().metadata().unwrap().blocks()).sum();
+    assert!(512 * blocks < 2 << 20, "{blocks}");
+}
