@@ -90,15 +90,19 @@ pub fn replay(
         _ if found.contains_key(&next) => stamped,
         _ => 0,
     };
-    match (next <= last_synced, found.range(next..).next()) {
-        (true, Some(_)) => {
-            return Err(StoreError::Damaged(format!(
-                "record {next} of its commit log is unreadable"
-            )));
-        }
-        (true, None) => return Err(mark.lost_writes()),
-        (false, Some(_)) => tracing::warn!("a crash tore the store's last write, which is dropped"),
-        (false, None) => {}
+    if next <= last_synced && found.contains_key(&next) {
+        return Err(StoreError::Damaged(format!("record {next} of its commit log is unreadable")));
+    } else if next <= last_synced {
+        return Err(mark.lost_writes());
+    } else if mark.at_opening == LogState::Unknown
+        && paths(database).iter().any(|path| path.exists())
+    {
+        tracing::warn!(
+            "the file `committed` was deleted, so the store goes on with what is left of it, \
+             and acknowledged messages may be lost"
+        );
+    } else if found.range(next..).next().is_some() {
+        tracing::warn!("a crash tore the store's last write, which is dropped");
     }
     Ok(next - 1)
 }

@@ -222,3 +222,12 @@ fn a_store_that_holds_little_takes_little_disk() {
     let blocks: u64 = files.map(|file| file.unwrap().metadata().unwrap().blocks()).sum();
     assert!(512 * blocks < 2 << 20, "{blocks}");
 }
+
+#[test]
+fn a_gap_before_later_records_is_a_loss_that_the_operator_can_accept() {
+    let store = CrashedStore::new(&[true; 3], 3);
+    store.corrupt(1, |bytes| bytes.fill(0));
+    assert!(matches!(store.count(), Err(StoreError::LostWrites(_))));
+    fs::remove_file(store.marker()).unwrap();
+    assert_eq!(store.count(), Ok(1));
+}
