@@ -16,7 +16,7 @@ const PERSISTENT: Workload = Workload {
     size: 1024,
     linked: true,
     max_unacknowledged: 2048,
-    max_ahead: 100_000,
+    max_ahead: 200_000,
     warm_up: Duration::from_secs(3),
     ..DURABLE
 };

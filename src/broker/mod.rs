@@ -72,7 +72,7 @@ pub use lock::lock_waits;
 pub use publish::{Exclusion, Outcome, Pipeline, Publication, Publisher, TargetOutcome, Trace};
 pub use queue::{
     Closed, Consumer, ConsumerStats, Delivery, Fullness, IdleTotals, MAX_IN_FLIGHT_IN_LANE,
-    NamedQueues, Queue, QueueKind, QueueStats, Queues, ReadMode, Survey, Tag,
+    NamedQueues, PageRequest, Queue, QueueKind, QueueStats, Queues, ReadMode, Survey, Tag,
 };
 pub use remote::{RemoteRouters, RemoteUpdate, RemoteView, StaticState};
 pub use retained::{RetainedPage, RetainedValues};

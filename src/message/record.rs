@@ -109,17 +109,21 @@ impl<'a> MessageDraft<'a> {
         self.fields.iter().map(|field| field.encoded_len()).sum()
     }
 
+    /// The size of the message's record in a batch.
+    pub fn encoded_len(&self) -> usize {
+        let optional = 8 * usize::from(self.expiry != Millis::NEVER)
+            + 4 * usize::from(!self.fields.is_empty());
+        FIXED_BYTES + self.topic.internal().len() + optional + self.size()
+    }
+
     pub(super) fn encode(&self, out: &mut Vec<u8>) {
-        let topic = self.topic.internal().as_bytes();
+        let (topic, length) = (self.topic.internal().as_bytes(), self.encoded_len());
         let mut flags = self.class.code() | if self.at_least_once { AT_LEAST_ONCE } else { 0 };
-        let mut length = FIXED_BYTES + topic.len() + self.size();
         if self.expiry != Millis::NEVER {
             flags |= HAS_EXPIRY;
-            length += 8;
         }
         if !self.fields.is_empty() {
             flags |= HAS_FIELDS;
-            length += 4;
         }
         out.reserve(length);
         let mut fixed = [flags; FIXED_BYTES];

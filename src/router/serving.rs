@@ -8,7 +8,7 @@ use std::time::Duration;
 use tokio::sync::mpsc;
 
 use crate::admin::{Admin, Settings};
-use crate::broker::Broker;
+use crate::broker::{Broker, Queues};
 use crate::config::Service;
 use crate::message::Now;
 use crate::network::{Links, Network};
@@ -23,6 +23,8 @@ const UPKEEP_PAUSE: Duration = Duration::from_millis(250);
 const BUSY_UPKEEP_PAUSE: Duration = Duration::from_millis(5);
 /// How long clients get to take their last acknowledgements.
 const STOP_GRACE: Duration = Duration::from_secs(2);
+/// How many backlogs can wait for the disk at once.
+const PAGE_READERS: usize = 8;
 
 /// A broker, with the tasks that bring it clients, other routers and administrators.
 pub struct Serving {
@@ -65,6 +67,9 @@ impl Serving {
         };
         let handlers = Service::all(&config).map(serve).collect();
         tasks.spawn(run_upkeep(broker.clone()));
+        for _ in 0..PAGE_READERS {
+            tasks.spawn_graceful(read_pages(broker.queues.clone(), tasks.clone()));
+        }
         Ok(Self { broker, admin, handlers, tasks })
     }
 
@@ -104,5 +109,17 @@ async fn run_upkeep(broker: Arc<Broker>) {
             let rung = std::future::poll_fn(|context| broker.alarm().poll_rung(context.waker()));
             let _ = tokio::time::timeout(pause.saturating_sub(BUSY_UPKEEP_PAUSE), rung).await;
         }
+    }
+}
+
+/// Reads the pages of long backlogs. It finishes a page before it stops, so that the store can then close.
+async fn read_pages(queues: Arc<Queues>, tasks: Tasks) {
+    loop {
+        let request = tokio::select! {
+            request = std::future::poll_fn(|context| queues.poll_page_request(context.waker())) => request,
+            () = tasks.stopping() => return,
+        };
+        let queues = queues.clone();
+        let _ = tokio::task::spawn_blocking(move || queues.read_page(request)).await;
     }
 }

@@ -238,6 +238,12 @@ impl Departures {
             true => Inheritance::Arriving,
             false => inheritances.state_of(id, context),
         };
+        // An outage has ended, so the successor's own messages should wait for the older ones again.
+        if (accepted.reported, state) == (Inheritance::Stalled, Inheritance::Arriving) {
+            accepted.reported = state;
+            let report = Report { departure: id.0, state: state.into(), is_last: false };
+            context.send(successor, Content::Report(report));
+        }
         let (queue, waker) = (&departed.queue, context.waker(Task::Departure(id)));
         if !context.has_room_for_parcel(successor) {
             self.blocked.insert(id);

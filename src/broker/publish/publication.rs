@@ -184,7 +184,17 @@ pub struct PublicationWriter {
 impl PublicationWriter {
     /// About this much is about to be pushed, so the first batch need not grow in steps.
     pub fn expect(&mut self, bytes: usize) {
-        self.expected_bytes = (bytes + bytes / 4).min(MAX_BYTES);
+        self.expected_bytes = bytes;
+    }
+
+    /// The size of the first batch if all its messages are like `first`. A batch that outgrows its room is
+    /// copied, and so is one that uses less than half of it.
+    fn take_expected_room(&mut self, first: &MessageDraft<'_>) -> usize {
+        let (expected, size) = (std::mem::take(&mut self.expected_bytes), first.encoded_len());
+        let count = (expected / (first.body.len() + first.topic.internal().len()).max(1))
+            .min(MAX_BYTES.div_ceil(size))
+            .min(MAX_MESSAGES as usize);
+        (count * size).min(expected + expected / 4).max(size)
     }
 
     /// The position of the next message.
@@ -209,7 +219,7 @@ impl PublicationWriter {
             .filter(|(_, segment)| segment.class == draft.class);
         let index = open.map(|(index, _)| index).unwrap_or_else(|| {
             let (mut batch, positions): (BatchBuilder, _) = Default::default();
-            batch.reserve(std::mem::take(&mut self.expected_bytes));
+            batch.reserve(self.take_expected_room(draft));
             self.segments.push(OpenSegment {
                 root: root.into(),
                 class: draft.class,

@@ -329,6 +329,9 @@ impl Consumer {
                         queue.set_timer(state, Uptime::LONG_AGO);
                     }
                 }
+                if !deliveries.is_empty() {
+                    queue.return_to_memory(state, &mut work);
+                }
                 queue.let_publishers_go(state);
             }
             if state.waiting.count == 0 {

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use super::blocks::LoadedBlocks;
 use super::census::Census;
+use super::next_page::PageRequests;
 use crate::broker::access::Authorizer;
 use crate::broker::alarm::Alarm;
 use crate::broker::budget::{Budget, BudgetedBatch};
@@ -39,6 +40,7 @@ pub struct QueueContext {
     /// When each queue that has a timer wants it run.
     pub(super) timers: Mutex<BTreeSet<(Uptime, QueueId)>, { rank::LEAF }>,
     pub(super) census: Mutex<Census, { rank::LEAF }>,
+    pub(super) page_requests: Mutex<PageRequests, { rank::LEAF }>,
     pub(super) clock: Mutex<Option<Now>, { rank::LEAF }>,
     blocks: LoadedBlocks,
 }
@@ -59,6 +61,7 @@ impl QueueContext {
             set_aside,
             timers,
             census: Mutex::default(),
+            page_requests: Mutex::default(),
             clock,
             blocks,
         }

@@ -165,7 +165,7 @@ impl Queue {
         let bytes = positions.iter().map(|range| batch.size_of(range)).sum();
         let tally = Tally { count: positions.count().into(), bytes };
         let floor = subqueue.floor();
-        subqueue.tail.tally -= tally;
+        subqueue.tail.discount(tally);
         let failed = positions.positions().map(|at| entry_id.seq + at).filter(|seq| {
             subqueue.tail.forget_attempts(*seq).is_some_and(|attempts| attempts.has_failures())
         });

@@ -7,7 +7,7 @@
 //!
 //! | Place | File | It leaves by |
 //! |---|---|---|
-//! | Waiting, in the memory or on the disk of a subqueue | `subqueue.rs`, `tail.rs` | Being taken, expiring, or a sweep |
+//! | Waiting, in the memory or on the disk of a subqueue | `subqueue.rs`, `tail.rs`, `read_ahead.rs` | Being taken, expiring, or a sweep |
 //! | Leased to a consumer | `reader.rs` | An acknowledgement, or going back to wait |
 //! | In [`HeldDeliveries`], for a transaction or a move | `held.rs` | A commit, or going back to wait |
 //! | Set aside: it has reached `max-deliveries`, or expired | `failures.rs`, `expiry.rs` | Upkeep, which makes it a dead letter |
@@ -53,9 +53,11 @@ mod kind;
 mod limits;
 mod lost;
 mod named;
+mod next_page;
 mod owners;
 mod pause;
 mod position;
+mod read_ahead;
 mod reader;
 mod registry;
 mod run;
@@ -93,6 +95,7 @@ pub use kind::QueueKind;
 pub(super) use limits::{HardLimit, Limits, NEVER_TRIMMED, OverflowRule, Room, RootPolicy};
 pub(super) use named::Destination;
 pub use named::NamedQueues;
+pub use next_page::PageRequest;
 pub use registry::Queues;
 pub(super) use state::{Arrival, Inheritance, SetAsideCause};
 pub use stats::{ConsumerStats, QueueStats};

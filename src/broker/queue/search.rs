@@ -62,8 +62,15 @@ impl Queue {
         if !self.may_read(&state.subqueues[index], PAGE_STEPS, work)? {
             return Ok(false);
         }
+        if work.reads_ahead && self.read_ahead(state, index) {
+            work.has_paused = true;
+            return Ok(false);
+        }
         let expiry = state.subqueues[index].load_page(self.storage())?;
         state.note_expiry(expiry);
+        if work.reads_ahead {
+            self.read_ahead(state, index);
+        }
         Ok(true)
     }
 

@@ -9,8 +9,9 @@ use super::tail::Tail;
 use crate::message::{Class, Millis, Seq, Tally};
 use crate::store::{Backlog, Journal, StoreError};
 
-/// Past either of these, a stored queue leaves new messages on disk.
-const MAX_CACHED_BYTES: u64 = 32 << 20;
+/// Past either of these, a stored queue leaves new messages on disk. The bytes are more than those at which
+/// flow control starts by default. Otherwise all messages of a paced publisher would go by way of the disk.
+const MAX_CACHED_BYTES: u64 = 40 << 20;
 const MAX_CACHED_RUNS: usize = 16_384;
 
 /// A queue's messages of one priority and persistence.
@@ -50,6 +51,13 @@ impl Subqueue {
     pub fn has_room_in_memory(&self) -> bool {
         self.tail.is_empty()
             && self.ready_bytes < MAX_CACHED_BYTES
+            && self.ready.len() < MAX_CACHED_RUNS
+    }
+
+    /// Whether there is a tail, and all of it would fit in memory.
+    pub fn has_room_for_tail(&self) -> bool {
+        !self.tail.is_empty()
+            && self.ready_bytes + self.tail.tally.bytes < MAX_CACHED_BYTES
             && self.ready.len() < MAX_CACHED_RUNS
     }
 
@@ -191,6 +199,7 @@ impl Subqueue {
     pub fn unload(&mut self) {
         self.ready.iter_mut().filter(|run| run.stored).for_each(|run| run.batch = None);
         self.ready.shrink_to_fit();
+        self.tail.next_page = None;
     }
 
     pub fn forget_settled(&mut self, journal: &Journal) {

@@ -9,12 +9,13 @@ use std::ops::Range;
 
 use super::attempts::Attempts;
 use super::context::{Storage, missing_entry};
+use super::next_page::NextPage;
 use super::run::{Offset, Run};
 use crate::message::{Class, Millis, Ranges, Seq, Tally};
 use crate::store::{Backlog, EntryHead, Journal, StoreError, Ticket, Urgency};
 
-const PAGE_BYTES: u64 = 512 << 10;
-const PAGE_ENTRIES: usize = 128;
+pub const PAGE_BYTES: u64 = 512 << 10;
+pub const PAGE_ENTRIES: usize = 128;
 /// If more messages than this are in doubt, it is not worth reading to find where they end.
 const MAX_COUNTED_IN_DOUBT: u64 = 65_536;
 
@@ -52,6 +53,7 @@ pub struct Tail {
     attempts: BTreeMap<Seq, Attempts>,
     /// A message that was delivered has been put back, at whatever depth.
     has_returns: bool,
+    pub next_page: Option<Box<NextPage>>,
 }
 
 impl Tail {
@@ -65,6 +67,7 @@ impl Tail {
             taken: BTreeMap::new(),
             attempts: BTreeMap::new(),
             has_returns: false,
+            next_page: None,
         }
     }
 
@@ -99,6 +102,10 @@ impl Tail {
     /// A lower bound on the number of the first entry from `seq` on, if there can be one.
     pub fn first_from(&self, seq: Seq) -> Option<Seq> {
         Some(self.seqs.start.max(seq)).filter(|seq| self.holds(*seq))
+    }
+
+    pub fn seqs(&self) -> Range<Seq> {
+        self.seqs.clone()
     }
 
     pub fn holds(&self, seq: Seq) -> bool {
@@ -138,12 +145,13 @@ impl Tail {
     }
 
     /// Reads an entry's messages. Each message that has been delivered before is a run by itself.
-    fn runs(&self, storage: Storage<'_>, entry: &EntryHead) -> Result<Vec<Run>, StoreError> {
+    fn runs(&mut self, storage: Storage<'_>, entry: &EntryHead) -> Result<Vec<Run>, StoreError> {
         let mut runs = Vec::new();
         if entry.unsettled.is_empty() {
             return Ok(runs);
         }
-        let batch = storage.load(entry)?;
+        let read = self.next_page.as_mut().and_then(|page| page.take(entry));
+        let batch = read.map_or_else(|| storage.load(entry), Ok)?;
         let run = |range| Run::new(entry.seq, true, batch.clone(), range);
         for Range { mut start, end } in entry.unsettled.iter() {
             for (seq, &attempts) in self.attempts.range(entry.seq + start..entry.seq + end) {
@@ -175,7 +183,7 @@ impl Tail {
             }
         }
         // The tail changes only from here on, so a read that failed above has lost no message.
-        self.seqs.start = start;
+        (self.seqs.start, self.next_page) = (start, None);
         self.taken = self.taken.split_off(&start);
         let mut page = Vec::with_capacity(runs.len());
         for mut run in runs {
@@ -191,8 +199,14 @@ impl Tail {
         Ok(page)
     }
 
+    /// Notes that messages have left the tail.
+    pub fn discount(&mut self, tally: Tally) {
+        self.tally -= tally;
+        self.next_page.take_if(|_| self.tally.count == 0);
+    }
+
     fn remove(&mut self, run: &Run) {
-        self.tally -= run.tally();
+        self.discount(run.tally());
         if run.attempts != Attempts::NONE {
             run.seqs().for_each(|seq| _ = self.attempts.remove(&seq));
         }

@@ -14,16 +14,18 @@ pub struct WorkLimit<'a> {
     /// The call has stopped early. There may be more messages, and the waker will be woken for
     /// them.
     pub has_paused: bool,
+    /// The caller is a consumer, which is woken when a page has been read in the background.
+    pub reads_ahead: bool,
 }
 
 impl<'a> WorkLimit<'a> {
     pub fn new(waker: &'a Waker) -> Self {
-        Self { steps_left: MAX_PAGES * PAGE_STEPS, waker, has_paused: false }
+        Self { steps_left: MAX_PAGES * PAGE_STEPS, waker, has_paused: false, reads_ahead: true }
     }
 
     /// Discarding sends nothing, so it can do more at once.
     pub fn for_discarding(waker: &'a Waker) -> Self {
-        Self { steps_left: 8 * MAX_PAGES * PAGE_STEPS, ..Self::new(waker) }
+        Self { steps_left: 8 * MAX_PAGES * PAGE_STEPS, reads_ahead: false, ..Self::new(waker) }
     }
 
     pub fn pause(&mut self) {

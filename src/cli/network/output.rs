@@ -1,7 +1,8 @@
 //! The files that a command writes. They are all made in memory first, so that an error leaves
 //! nothing half written.
 
-use std::fs::{DirBuilder, Permissions};
+use std::collections::BTreeSet;
+use std::fs::{DirBuilder, File, Permissions};
 use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
@@ -33,9 +34,7 @@ impl OutputFile {
         // If root runs the command, the folder's owner must still be able to read the file.
         let owner = folder.metadata()?;
         let _ = std::os::unix::fs::fchown(file.as_file(), Some(owner.uid()), Some(owner.gid()));
-        if self.path.exists() {
-            file.as_file().sync_all()?;
-        }
+        file.as_file().sync_all()?;
         file.persist(&self.path).map(drop).map_err(|error| error.error)
     }
 }
@@ -58,9 +57,7 @@ impl Output {
 
     /// Fails if any of the files so far would replace one, or is where a folder must be.
     pub fn check_all_are_new(&self) -> Outcome<()> {
-        let folders = std::collections::BTreeSet::from_iter(
-            self.files.iter().filter_map(|file| file.path.parent()),
-        );
+        let folders = BTreeSet::from_iter(self.files.iter().filter_map(|file| file.path.parent()));
         match self.files.iter().find(|file| file.path.exists() || folders.contains(&*file.path)) {
             Some(file) => Err(format!("{:?} is taken, so nothing was written", file.path).into()),
             None => Ok(()),
@@ -70,6 +67,13 @@ impl Output {
     pub fn write(self) -> Outcome<()> {
         for file in &self.files {
             file.write().map_err(|error| format!("cannot write {:?}: {error}", file.path))?;
+        }
+        // A new name lasts only once its folder is synced, and that folder may be new too.
+        let folders = self.files.iter().flat_map(|file| file.path.ancestors().skip(1));
+        for folder in BTreeSet::from_iter(folders.filter(|path| path.starts_with(&self.folder))) {
+            File::open(folder)
+                .and_then(|opened| opened.sync_all())
+                .map_err(|error| format!("cannot sync {folder:?}: {error}"))?;
         }
         Ok(())
     }

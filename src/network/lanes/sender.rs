@@ -272,10 +272,10 @@ impl Sender {
         let frames =
             ack.frames.saturating_sub(self.acknowledged_frames).min(self.in_flight.len() as u64);
         let (mut end, mut end_offset, mut tally) = (0, 0, Tally::default());
-        // Messages in flight stay in memory, so the limit grows only into half of the budget.
+        // Messages in flight stay in memory, so the limit grows only into two thirds of the budget.
         let others_bytes = queues.memory_used_bytes().saturating_sub(self.in_flight_total.bytes);
         let (max_bytes, mut credit) =
-            ((queues.memory_budget_bytes() / 2).saturating_sub(others_bytes), 0);
+            ((queues.memory_budget_bytes() / 3 * 2).saturating_sub(others_bytes), 0);
         for frame in self.in_flight.drain(..frames as usize) {
             let round_trip = now.since(frame.sent);
             credit += self.limit.acknowledge(
