@@ -68,7 +68,7 @@ impl Group {
             .unwrap_or_default()
     }
 
-    /// Waits until that many instances vote and have read their stores. Returns the leader.
+    /// Waits until that many instances vote and have read their stores, and one leads. Returns that one.
     pub fn settle(&self, through: usize, count: usize) -> usize {
         let mut listing = Value::Null;
         eventually(&format!("{count} instances voted"), || {
@@ -77,7 +77,8 @@ impl Group {
                 ["leader", "follower"].iter().any(|state| own["state"] == *state)
                     && own["verified"] == true
             };
-            listing["instances"].as_array().into_iter().flatten().filter(votes).count() == count
+            let voters = listing["instances"].as_array().into_iter().flatten().filter(votes);
+            voters.count() == count && listing["leader"].is_string()
         });
         listing["leader"].as_str().unwrap().parse().unwrap()
     }
