@@ -1,7 +1,7 @@
 //! The model's gRPC client. Its requests and responses pass in their encodings, without HTTP/2.
 
 use std::collections::VecDeque;
-use std::pin::{Pin, pin};
+use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 
@@ -14,15 +14,33 @@ use crate::access::Identity;
 use crate::broker::Broker;
 use crate::broker::client::DEAD_LETTER_SOURCE;
 use crate::broker::testing::client;
-use crate::message::Now;
+use crate::message::{Millis, Now};
 use crate::proto::v1::{self, property, publish_request, publish_response, subscribe_response};
 use crate::protocol::grpc::publish::{PublishRequests, PublishResponses};
 use crate::protocol::grpc::subscription::{EndCause, Subscription};
 
+/// The router's handling of some requests. Like its task, this waits while flow control holds a
+/// publication back, which can happen in the middle of a batch.
+type Handling = Pin<Box<dyn Future<Output = PublishRequests>>>;
+
+async fn handle(
+    mut handler: PublishRequests,
+    requests: Vec<Vec<u8>>,
+    now: Millis,
+) -> PublishRequests {
+    for request in requests {
+        assert!(handler.handle(&request, || now).await.unwrap());
+    }
+    handler
+}
+
 pub struct Grpc {
     broker: Arc<Broker>,
     identity: Identity,
-    publishing: (PublishRequests, PublishResponses),
+    /// Absent while `handling` has it.
+    handler: Option<PublishRequests>,
+    handling: Option<Handling>,
+    responses: PublishResponses,
     requests: Vec<Vec<u8>>,
     /// The sequence and the number of each message that is not answered yet.
     awaited: VecDeque<(u64, u32)>,
@@ -33,13 +51,15 @@ pub struct Grpc {
 impl Grpc {
     pub fn connect(broker: &Arc<Broker>, id: &str) -> Self {
         let identity = Identity { client: client(id), ..Identity::default() };
-        let publishing =
+        let (handler, responses) =
             PublishRequests::open(&broker.clients, identity.clone(), &Default::default()).unwrap();
         let (requests, awaited, last_sequence, subscription) = Default::default();
         Self {
             broker: broker.clone(),
             identity,
-            publishing,
+            handler: Some(handler),
+            handling: None,
+            responses,
             requests,
             awaited,
             last_sequence,
@@ -168,12 +188,18 @@ impl Client for Grpc {
 
     fn exchange(&mut self, now: Now, waker: &Waker, events: &mut Vec<Event>) -> bool {
         let (mut context, mut is_busy) = (Context::from_waker(waker), false);
-        for request in self.requests.drain(..) {
-            let handled = pin!(self.publishing.0.handle(&request, || now.wall)).poll(&mut context);
-            assert!(matches!(handled, Poll::Ready(Ok(true))), "{handled:?}");
+        if let Some(handler) = self.handler.take_if(|_| !self.requests.is_empty()) {
+            let requests = std::mem::take(&mut self.requests);
+            self.handling = Some(Box::pin(handle(handler, requests, now.wall)));
+        }
+        if let Some(Poll::Ready(handler)) =
+            self.handling.as_mut().map(|handling| handling.as_mut().poll(&mut context))
+        {
+            (self.handler, self.handling) = (Some(handler), None);
+            is_busy = !self.requests.is_empty();
         }
         while let Poll::Ready(Some(response)) =
-            Pin::new(&mut self.publishing.1).poll_next(&mut context)
+            Pin::new(&mut self.responses).poll_next(&mut context)
         {
             if let Some(publish_response::Kind::Ack(ack)) = response.unwrap().kind {
                 self.read_ack(ack, events);
