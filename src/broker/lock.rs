@@ -61,6 +61,8 @@ ranks! {
     SCHEDULE_ADDITIONS,
     QUEUE,
     DELIVERY_CHECK,
+    /// Held while a block of messages is read from the store.
+    BLOCK_READ,
     /// No other lock is taken while one of this rank is held.
     LEAF,
 }

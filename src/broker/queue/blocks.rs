@@ -5,7 +5,7 @@ use std::sync::{Arc, Weak};
 use foldhash::HashMap;
 
 use crate::broker::budget::{Budget, BudgetedBatch};
-use crate::broker::lock::{Mutex, rank};
+use crate::broker::lock::{Mutex, StripedLock, rank};
 use crate::message::{Batch, Malformed, Ranges, Seq};
 use crate::store::{EntryHead, Store, StoreError};
 
@@ -15,18 +15,25 @@ const MIN_SHARED_BYTES: usize = 4 << 10;
 /// which want different parts of it still share that message.
 const LARGE_BLOCK_BYTES: usize = 512 << 10;
 
-/// The blocks that some queue has in memory, by number, each with the positions that were read.
+/// A block that some queue has in memory, with the positions that were read.
+type Loaded = (Ranges, Weak<BudgetedBatch>);
+
 #[derive(Default)]
-pub struct LoadedBlocks(Mutex<HashMap<Seq, (Ranges, Weak<BudgetedBatch>)>, { rank::LEAF }>);
+pub struct LoadedBlocks {
+    by_number: Mutex<HashMap<Seq, Loaded>, { rank::LEAF }>,
+    /// One thread reads a block, and others that want it wait for that copy. Otherwise each would
+    /// have a copy of its own while it reads, outside the memory budget.
+    reading: StripedLock<{ rank::BLOCK_READ }>,
+}
 
 impl LoadedBlocks {
     fn find(&self, entry: &EntryHead) -> Option<Arc<BudgetedBatch>> {
-        let (positions, batch) = self.0.lock().get(&entry.seq).cloned()?;
+        let (positions, batch) = self.by_number.lock().get(&entry.seq).cloned()?;
         part_for(entry, &positions, batch.upgrade()?)
     }
 
     fn insert(&self, seq: Seq, positions: Ranges, batch: &Arc<BudgetedBatch>) {
-        let mut blocks = self.0.lock();
+        let mut blocks = self.by_number.lock();
         if blocks.len() == blocks.capacity() {
             blocks.retain(|_, (_, batch)| batch.strong_count() > 0);
             let room = blocks.len();
@@ -61,6 +68,11 @@ impl LoadedBlocks {
         if let Some(batch) = self.find(entry) {
             return Ok(batch);
         }
+        let _reading = self.reading.lock([entry.seq.0].into_iter());
+        // Another thread may have loaded the block meanwhile.
+        if let Some(batch) = self.find(entry) {
+            return Ok(batch);
+        }
         let block = store.block(entry)?;
         if block.len() < MIN_SHARED_BYTES {
             return Ok(budget.charge(Batch::decode(&block, &entry.positions)?));
@@ -69,10 +81,6 @@ impl LoadedBlocks {
             ..LARGE_BLOCK_BYTES => entry.positions.clone(),
             _ => Batch::positions_in(&block)?,
         };
-        // Another thread may have loaded the block meanwhile.
-        if let Some(batch) = self.find(entry) {
-            return Ok(batch);
-        }
         let batch = budget.charge(Batch::decode(&block, &positions)?);
         self.insert(entry.seq, positions.clone(), &batch);
         Ok(part_for(entry, &positions, batch).ok_or(Malformed)?)

@@ -13,8 +13,9 @@ use crate::harness::*;
 
 const CLIENTS: usize = 30;
 const BODY_BYTES: usize = 9 << 20;
-/// A copy for each client of one protocol would be 270 MiB.
-const MAX_GROWTH_MIB: u64 = 100;
+/// A copy for each client of one protocol would be 270 MiB, and one for each thread that reads
+/// backlogs would be 72 MiB.
+const MAX_GROWTH_MIB: u64 = 60;
 
 fn status_mib(node: &Node, field: &str) -> u64 {
     let status = std::fs::read_to_string(format!("/proc/{}/status", node.process().id())).unwrap();
