@@ -121,7 +121,7 @@ fn scheduled_jobs_run_on_the_leader_only() {
     let first = group.leader();
     let has_run = |index: usize| group.nodes[index].process().err().contains("tidy");
     for leader in [first, (first + 1) % 3] {
-        group.lead(leader).sh("sub t --durable old --count 0").success();
+        group.lead(leader).sh("durable create old --client-id c --topic t").success();
         eventually("the job ran", || {
             has_run(leader) && group.nodes[0].ask("durable list") == serde_json::json!([])
         });
