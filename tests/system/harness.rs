@@ -14,8 +14,9 @@ use serde_json::Value;
 use tempfile::TempDir;
 
 pub const BINARY: &str = env!("CARGO_BIN_EXE_martlet");
-/// Only a test that is failing ever waits this long.
-pub const PATIENCE: Duration = Duration::from_secs(60);
+/// Only a test that is failing ever waits this long. The long runs use the release build, and their
+/// stores grow until filling one instance takes half a minute or more.
+pub const PATIENCE: Duration = Duration::from_secs(if cfg!(debug_assertions) { 60 } else { 300 });
 
 pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
     let start = Instant::now();

@@ -215,7 +215,9 @@ fn no_acknowledged_message_is_lost_duplicated_or_reordered() {
         let ending = Ending(&stream.is_ending);
         for (number, fault) in (1..).zip(&faults) {
             println!("{number}: {fault:?}");
+            let struck = Instant::now();
             chaos.inflict(*fault);
+            println!("    all three vote again after {:.1?}", struck.elapsed());
         }
         drop(ending);
         let acknowledged = [by_grpc, by_mqtt].map(|publisher| publisher.join().unwrap());
