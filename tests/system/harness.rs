@@ -14,14 +14,17 @@ use serde_json::Value;
 use tempfile::TempDir;
 
 pub const BINARY: &str = env!("CARGO_BIN_EXE_martlet");
-/// Only a test that is failing ever waits this long. The long runs use the release build, and their
-/// stores grow until filling one instance takes half a minute or more.
-pub const PATIENCE: Duration = Duration::from_secs(if cfg!(debug_assertions) { 60 } else { 300 });
+/// Only a test that is failing ever waits this long.
+pub const PATIENCE: Duration = Duration::from_secs(60);
 
-pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
+pub fn eventually(what: &str, holds: impl FnMut() -> bool) {
+    eventually_within(PATIENCE, what, holds);
+}
+
+pub fn eventually_within(limit: Duration, what: &str, mut holds: impl FnMut() -> bool) {
     let start = Instant::now();
     while !holds() {
-        assert!(start.elapsed() < PATIENCE, "it never happened that {what}");
+        assert!(start.elapsed() < limit, "it never happened that {what}");
         std::thread::sleep(Duration::from_millis(10));
     }
 }

@@ -23,6 +23,8 @@ pub struct Stream {
     /// No more will be allowed.
     pub is_ending: AtomicBool,
     pub received: Mutex<Vec<u32>>,
+    /// How long a client may go unserved, if that is not [`PATIENCE`].
+    pub patience: Option<Duration>,
 }
 
 /// Runs a client's connections one after another. Each is cut after a random number of packets, as
@@ -31,11 +33,12 @@ fn reconnecting(
     hosts: &[String],
     id: &str,
     seed: u64,
+    patience: Duration,
     mut run: impl FnMut(&mut Raw, u32) -> io::Result<bool>,
 ) {
     let (mut random, mut last_served) = (StdRng::seed_from_u64(seed), Instant::now());
     loop {
-        assert!(last_served.elapsed() < PATIENCE, "{id} is no longer served");
+        assert!(last_served.elapsed() < patience, "{id} is no longer served");
         let (packets, host) = (random.random_range(1..600), hosts.choose(&mut random).unwrap());
         let connected = Raw::try_connect_within(host, &connect(id, 0, LASTING, (0, &[])), SILENCE);
         match connected.and_then(|mut raw| run(&mut raw, packets)) {
@@ -58,7 +61,7 @@ impl Stream {
     pub fn publish(&self, hosts: &[String]) -> u32 {
         // By message: its identifier, and whether it has been received.
         let (mut open, mut sent): (BTreeMap<u32, (u16, bool)>, u32) = Default::default();
-        reconnecting(hosts, "p", 1, |raw, packets| {
+        reconnecting(hosts, "p", 1, self.patience.unwrap_or(PATIENCE), |raw, packets| {
             for (number, &(id, received)) in &open {
                 raw.try_send(&if received {
                     ack(PUBREL, id)
@@ -98,7 +101,7 @@ impl Stream {
     /// As the session `s`, until a message says `end`.
     pub fn receive(&self, hosts: &[String]) {
         let mut held = BTreeSet::new();
-        reconnecting(hosts, "s", 2, |raw, packets| {
+        reconnecting(hosts, "s", 2, self.patience.unwrap_or(PATIENCE), |raw, packets| {
             for _ in 0..packets {
                 let packet = next(raw)?;
                 if packet.kind == PUBREL {

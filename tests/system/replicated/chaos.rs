@@ -43,6 +43,12 @@ use Fault::*;
 const FAULTS: [Fault; 10] =
     [Kill, KillTwo, KillAll, Pause, Partition, CutOutgoing, CutIncoming, Wipe, FlipBits, Truncate];
 
+/// How long the group may take to recover from the fault with this number. The idle durables grow
+/// with each fault, and so does the time that a snapshot of them takes.
+fn patience_at(fault_number: usize) -> Duration {
+    PATIENCE.mul_f64(1.0 + fault_number as f64 / 200.0)
+}
+
 struct Chaos {
     group: Group,
     /// By the instance that dials and the one that it dials.
@@ -91,10 +97,14 @@ impl Chaos {
         fs::write(file, bytes).unwrap();
     }
 
-    /// Two in three strike the leader. It returns once all three instances vote again.
-    fn inflict(&mut self, fault: Fault) {
-        let victim =
-            (self.group.leader() + [0, 0, 0, 0, 1, 2].choose(&mut self.random).unwrap()) % 3;
+    /// Two in three strike the leader. It returns once all three instances vote again, though one
+    /// may still be catching up, so that faults overlap.
+    fn inflict(&mut self, fault: Fault, patience: Duration) {
+        let leader = self.group.settle_within(patience, 0, 3);
+        let victim = (leader + [0, 0, 0, 0, 1, 2].choose(&mut self.random).unwrap()) % 3;
+        let is_unready = |index: &usize| !self.group.nodes[*index].sh("ready").status.success();
+        let unready = Vec::from_iter((0..3).filter(is_unready));
+        println!("    strikes {victim}; leader: {leader}; not ready: {unready:?}");
         let killed = match fault {
             Pause | Partition | CutOutgoing | CutIncoming => 0,
             KillTwo => 2,
@@ -116,7 +126,7 @@ impl Chaos {
         killed().for_each(|index| self.group.nodes[index].launch());
         self.group.nodes[victim].process().signal(Signal::CONT);
         self.cut(|_, _| false);
-        self.group.settle(victim, 3);
+        self.group.settle_within(patience, victim, 3);
         std::thread::sleep(Duration::from_millis(self.random.random_range(0..500)));
     }
 }
@@ -136,11 +146,11 @@ async fn publish(client: Client, is_ending: &AtomicBool) -> u32 {
 
 /// Until `end`. A delivery that is marked as a repeat, and is of the same copy, is within the
 /// guarantee and left out.
-async fn receive(client: Client, subscription: Subscription) -> Vec<u32> {
+async fn receive(client: Client, subscription: Subscription, patience: Duration) -> Vec<u32> {
     let mut subscriber = client.subscribe(subscription).await.unwrap();
     let (mut numbers, mut copies) = (Vec::new(), BTreeSet::new());
     loop {
-        let delivery = next(&mut subscriber).await;
+        let delivery = subscriber.next_within(patience).await.unwrap().expect("no message came");
         subscriber.ack(&delivery);
         if delivery.message.body == "end" {
             return numbers;
@@ -185,17 +195,19 @@ fn no_acknowledged_message_is_lost_duplicated_or_reordered() {
         number_from("FAULTS").map_or(FAULTS.len(), |own| own as usize),
         number_from("SEED").unwrap_or(1),
     );
-    let (runtime, stream, start) = (Runtime::new().unwrap(), Stream::default(), Instant::now());
+    let patience = patience_at(count);
+    let stream = Stream { patience: Some(patience), ..Stream::default() };
+    let (runtime, start) = (Runtime::new().unwrap(), Instant::now());
     let mut chaos = Chaos::start(&runtime, seed);
     let mut faults: Vec<Fault> = FAULTS.into_iter().cycle().take(count).collect();
     faults.shuffle(&mut chaos.random);
     let (client, hosts) = (
-        chaos.group.client(),
+        chaos.group.client().reconnect_for(patience),
         Vec::from_iter(chaos.group.nodes.iter().map(|node| node.host.clone())),
     );
     drop(Raw::connect(&chaos.group.nodes[0], "s", LASTING).subscribed("t", 2));
     chaos.group.nodes[0].sh("sub g --durable live --count 0").success();
-    let live = runtime.spawn(receive(client.clone(), Subscription::resuming("live")));
+    let live = runtime.spawn(receive(client.clone(), Subscription::resuming("live"), patience));
     let acknowledged = std::thread::scope(|scope| {
         let by_grpc = scope.spawn(|| runtime.block_on(publish(client.clone(), &stream.is_ending)));
         let by_mqtt = scope.spawn(|| stream.publish(&hosts));
@@ -216,7 +228,7 @@ fn no_acknowledged_message_is_lost_duplicated_or_reordered() {
         for (number, fault) in (1..).zip(&faults) {
             println!("{number}: {fault:?}");
             let struck = Instant::now();
-            chaos.inflict(*fault);
+            chaos.inflict(*fault, patience_at(number));
             println!("    all three vote again after {:.1?}", struck.elapsed());
         }
         drop(ending);
@@ -224,7 +236,7 @@ fn no_acknowledged_message_is_lost_duplicated_or_reordered() {
         ["g", "t"].iter().for_each(|topic| chaos.group.nodes[0].publish(topic, "end"));
         acknowledged
     });
-    let idle = |topic| runtime.block_on(receive(client.clone(), durable(topic)));
+    let idle = |topic| runtime.block_on(receive(client.clone(), durable(topic), patience));
     let histories = [
         ("gRPC", "live", acknowledged[0], runtime.block_on(live).unwrap()),
         ("gRPC", "idle", acknowledged[0], idle("g")),

@@ -9,6 +9,7 @@ mod slow_line;
 
 use std::fs;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use martlet::client::Client;
 use serde_json::Value;
@@ -70,8 +71,12 @@ impl Group {
 
     /// Waits until that many instances vote and have read their stores, and one leads. Returns that one.
     pub fn settle(&self, through: usize, count: usize) -> usize {
+        self.settle_within(PATIENCE, through, count)
+    }
+
+    fn settle_within(&self, limit: Duration, through: usize, count: usize) -> usize {
         let mut listing = Value::Null;
-        eventually(&format!("{count} instances voted"), || {
+        eventually_within(limit, &format!("{count} instances voted"), || {
             listing = self.listing(through);
             let votes = |own: &&Value| {
                 ["leader", "follower"].iter().any(|state| own["state"] == *state)
